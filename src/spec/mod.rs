@@ -92,4 +92,4 @@ pub use submission::Submission;
 pub use task::TaskSpec;
 pub use tuning::THREADS_MAX;
 pub use update::UpdateSpec;
-pub use why::{Why, headed_lines};
+pub use why::{Why, WhySection, headed_lines};

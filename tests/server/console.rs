@@ -83,7 +83,7 @@ fn an_app_is_explained_in_the_words_of_the_command() {
         (server.get("/v1/console/apps/two"), server.allotter("why two").success());
     let blocked = &described["why"][1];
     assert!(blocked["heading"] == "Blocked by" && described["manages"] == true);
-    assert!(printed.contains(blocked["lines"][0].as_str().unwrap()), "{printed}");
+    assert!(printed.contains(blocked["lines"][0][0].as_str().unwrap()), "{printed}");
     let other = server.holder("ann").expect(200, "GET /v1/console/apps/two", Value::Null);
     assert_eq!(other["manages"], false);
 }

@@ -139,3 +139,13 @@ fn no_renewal_is_promised_to_a_request_above_the_whole_budget() {
     crate::assert_says(&why, "it cannot start under the present budget");
     assert!(!why.to_string().contains("to renew") && why.expected_start.is_none(), "{why}");
 }
+
+#[test]
+fn a_shorter_time_limit_is_rounded_down_to_whole_seconds() {
+    let first = json!({"name": "first", "time_limit": "223s 339ms 478us", "tasks": [{"count": 2, "resources": {"cpu": 3}}]});
+    let large = json!({"name": "large", "tasks": [{"resources": {"cpu": 4}}]});
+    let small = json!({"name": "small", "tasks": [{"count": 2, "resources": {"cpu": 1}}]});
+    let why = why("", &[first, large, small]);
+    crate::assert_says(&why, "submit it with a time_limit of 43s or less");
+    crate::assert_says(&why, "but the 1 app ahead of it in its queue may take what is freed");
+}

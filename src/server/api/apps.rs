@@ -235,6 +235,12 @@ fn reason(blocker: Option<Blocker>, redaction: Redaction<'_>, catalog: &Catalog)
     blocker.map(|blocker| wording::blocker(&redaction.blocker(blocker), catalog))
 }
 
+/// Why the app was cancelled, if that was for a dependency.
+pub(super) fn broken_dependency(summary: &AppSummary) -> Option<wording::Phrase> {
+    let (position, outcome) = summary.broken_dependency?;
+    Some(wording::broken_dependency(&summary.app.request.after[position as usize], outcome))
+}
+
 pub(super) fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -> AppRecord {
     let (app, redaction) = (&summary.app, caller.redaction(summary.app.name()));
     AppRecord {
@@ -279,9 +285,7 @@ pub(super) fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -
         last_promoted: summary.last_promoted.map(|seq| seq.0),
         requested: Units::of_tasks(&summary.used, catalog),
         peaks: summary.peaks.iter().map(|each| peak(each, summary.state(), catalog)).collect(),
-        reason: summary.broken_dependency.map(|(position, outcome)| {
-            wording::broken_dependency(&app.request.after[position as usize], outcome)
-        }),
+        reason: broken_dependency(summary).map(|reason| reason.to_string()),
         submitted_at: app.submitted_at.as_secs_f64(),
         ended_at: summary.ended_at.map(|at| at.as_secs_f64()),
         tasks: None,

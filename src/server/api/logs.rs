@@ -19,6 +19,9 @@ use crate::server::dispatch::Connection;
 use crate::server::view::Progress;
 use crate::wire::{LogPosition, LogWindow, Stream};
 
+const START_HEADER: &str = "allotter-log-start";
+const LENGTH_HEADER: &str = "allotter-log-length";
+
 const CHUNK_BYTES: u64 = 256 << 10;
 
 /// A followed log is looked at after the first pause, and ever less often while it stays quiet.
@@ -46,6 +49,9 @@ pub struct Selection {
 }
 
 /// Read a task's output
+///
+/// The header `Allotter-Log-Start` has the offset at which the answer starts, and `Allotter-Log-Length` the
+/// log's length so far, which without `follow` is the next call's `offset`.
 #[utoipa::path(get, path = "/v1/apps/{name}/logs", tag = "apps",
     params(("name" = String, Path), Selection),
     responses((status = 200, description = "The bytes as the task wrote them, with a line in place of any that were cut.",
@@ -59,27 +65,22 @@ pub async fn read_log(
     check_has_logs(&api, &allowed, task).await?;
     let logs = api.agents()?.logs.clone();
     let log = logs.log(app, task, selection.stream);
-    let end = if selection.follow { None } else { Some(log.length()) };
+    let length = log.length();
+    let end = (!selection.follow).then_some(length);
     let commits = api.view.commits();
-    let near_end = selection.tail.map_or(0, |bytes| log.length().saturating_sub(bytes));
+    let near_end = selection.tail.map_or(0, |bytes| length.saturating_sub(bytes));
+    let offset = selection.offset.max(near_end);
     let connection = selection.attached.then(|| logs.connect(app));
-    let tail = Tail {
-        api,
-        app,
-        task,
-        log,
-        offset: selection.offset.max(near_end),
-        end,
-        commits,
-        connection,
-    };
+    let tail = Tail { api, app, task, log, offset, end, commits, connection };
     let chunks = futures_util::stream::try_unfold(tail, async |mut tail| {
         tail.next().await.map(|chunk| Some((chunk?, tail)))
     });
     let mut response = HttpResponse::Ok();
     response
         .insert_header(ContentType::octet_stream())
-        .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"));
+        .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .insert_header((START_HEADER, offset))
+        .insert_header((LENGTH_HEADER, length));
     Ok(response.streaming(chunks))
 }
 

@@ -29,7 +29,7 @@ use super::{
         agents::heartbeat, agents::report_runs, agents::fetch_input,
         decisions::read_decisions, hours::add_up_usage, workload::read_history,
         console::show_context, console::overview::show_overview, console::apps::search_apps,
-        console::apps::describe_app, console::nodes::list_loads, console::nodes::describe_node,
+        console::app::describe_app, console::nodes::list_loads, console::nodes::describe_node,
         queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,
         tokens::create_token, tokens::list_tokens, tokens::show_caller, tokens::revoke_token,
         previews::try_config, previews::try_submission,

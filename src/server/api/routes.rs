@@ -50,7 +50,7 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/changes", Users, write(post().to(changes::change_apps))),
         ("/v1/config/reload", Admins, post().to(reload::reload)),
         ("/v1/console/apps", Tenants, get().to(console::apps::search_apps)),
-        ("/v1/console/apps/{name}", AppTenants, get().to(console::apps::describe_app)),
+        ("/v1/console/apps/{name}", AppTenants, get().to(console::app::describe_app)),
         ("/v1/console/context", Tenants, get().to(console::show_context)),
         ("/v1/console/nodes", NodeTenants, get().to(console::nodes::list_loads)),
         ("/v1/console/nodes/{name}", NodeTenants, get().to(console::nodes::describe_node)),

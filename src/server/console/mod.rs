@@ -30,7 +30,9 @@ macro_rules! embedded {
 /// Each with its text.
 const FILES: &[(&str, &str)] = embedded![
     "api.js",
+    "app-actions.js",
     "app-logs.js",
+    "app-task.js",
     "app-tasks.js",
     "app.js",
     "apps.js",
@@ -58,6 +60,7 @@ const FILES: &[(&str, &str)] = embedded![
     "scroll.js",
     "shell.js",
     "sign-in.js",
+    "terminal-text.js",
     "token.js",
 ];
 

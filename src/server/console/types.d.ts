@@ -41,6 +41,7 @@ type App = {
   user: string;
   priority: number;
   gang: boolean;
+  suspended: boolean;
   time_limit: number | null;
   state: string;
   total: number;
@@ -51,12 +52,16 @@ type App = {
   failed: number;
   timed_out: number;
   requeued: number;
+  retried: number;
   evicted: number;
   requested: Units;
   peaks: { tasks: number; requested: Units; peak: Units; suggested: Units | null }[];
   reason: string | null;
   submitted_at: number;
   ended_at: number | null;
+  after?: unknown[];
+  /** Only in the console's lists. */
+  reason_parts?: Phrase | null;
   tasks?: { count: number; min?: number; opportunistic?: boolean; resources: Units; command?: string[] }[];
   evictions?: { seq: number; at: number; tasks: number; task: string; node: string; reason: string }[];
 };
@@ -68,7 +73,35 @@ type FoundApps = List<App> & {
   states: Record<string, number>;
 };
 
-type DescribedApp = { app: App; why: { heading: string; lines: string[] }[]; manages: boolean };
+type Phrase = (string | { app: string } | { node: string })[];
+type WhySection = { heading: string; choices: Phrase[][]; lines: Phrase[] };
+
+type DescribedApp = {
+  app: App;
+  why: WhySection[];
+  eviction_reasons: Phrase[];
+  dependencies: {
+    app: string;
+    on: string;
+    state: string | null;
+    other: { id: number; name: string; state: string } | null;
+  }[];
+  task: DescribedTask | null;
+  manages: boolean;
+  actions: string[];
+};
+
+type Attempt = {
+  number: number;
+  node: string;
+  started_at: number;
+  ended_at: number | null;
+  cause: string | null;
+  exit_code: number | null;
+  incident: string | null;
+};
+
+type DescribedTask = Task & { attempts: Attempt[]; actions: string[] };
 
 type Task = {
   task: string;

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Page;
 use super::app_summary::AppSummary;
+use super::attempts::{Attempt, AttemptEnd, Attempts};
 use super::evictions::{Evicted, Evictions};
 use super::listing::ListedRange;
 use super::restarts::{Restart, Restarts};
@@ -22,6 +23,16 @@ pub struct AppEntry {
     tasks: Tasks,
     evictions: Evictions,
     restarts: Restarts,
+    attempts: Attempts,
+    /// By position in the app's `after`.
+    dependencies: BTreeMap<u32, DependencyProgress>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct DependencyProgress {
+    pub state: DependencyState,
+    /// The other app, if it ever had to be awaited.
+    pub awaited: Option<AppId>,
 }
 
 impl AppEntry {
@@ -41,6 +52,46 @@ impl AppEntry {
     /// The latest, oldest first.
     pub fn restarts(&self) -> Vec<Restart> {
         self.restarts.to_vec()
+    }
+
+    pub fn dependency(&self, position: u32) -> Option<DependencyProgress> {
+        self.dependencies.get(&position).copied()
+    }
+
+    /// The task's latest attempts, oldest first.
+    pub fn attempts(&self, task: TaskId) -> Vec<Attempt> {
+        let mut attempts: Vec<_> = self.attempts.of(task).cloned().collect();
+        let kept = attempts.last().map_or(0, |attempt| attempt.number);
+        attempts.extend(self.last_attempt(task).filter(|last| last.number > kept));
+        attempts
+    }
+
+    /// `None` while the task waits.
+    fn last_attempt(&self, task: TaskId) -> Option<Attempt> {
+        let task = self.task(task)?;
+        let number = task.starts;
+        if let Progress::Placed { node, since, .. } = &task.progress {
+            return Some(Attempt { number, node: node.name.clone(), since: *since, end: None });
+        }
+        let LastRun { node, cause, exit_code, since, until, measures } =
+            self.tasks.last_run(&task)?;
+        let incident = measures.ran_out_of_memory.then_some(Incident::OutOfMemory);
+        let end = Some(AttemptEnd { at: until, cause, exit_code, incident });
+        Some(Attempt { number, node: node.name.clone(), since, end })
+    }
+
+    /// Before the release of the task.
+    pub(super) fn keep_attempt(&mut self, task: TaskId, end: AttemptEnd) {
+        if let Some(running) = self.last_attempt(task) {
+            self.attempts.keep(task, Attempt { end: Some(end), ..running });
+        }
+    }
+
+    /// Before a task that has ended waits again.
+    fn keep_last_attempt(&mut self, task: TaskId) {
+        if let Some(ended) = self.last_attempt(task) {
+            self.attempts.keep(task, ended);
+        }
     }
 
     pub fn group(&self, task: TaskId) -> Option<&AcceptedGroup> {
@@ -92,7 +143,7 @@ impl AppEntry {
         self.summary.app = app;
     }
 
-    pub(super) fn inherit(&mut self, earlier: &[EarlierTask]) {
+    fn inherit(&mut self, earlier: &[EarlierTask]) {
         for _ in earlier.iter().filter(|one| one.finished.is_some()) {
             self.summary.status.keep_finished_task();
         }
@@ -112,6 +163,11 @@ impl AppEntry {
     }
 
     pub(super) fn note_dependency(&mut self, position: u32, state: DependencyState) {
+        let awaited = match state {
+            DependencyState::Awaited(other) => Some(other),
+            _ => self.dependency(position).and_then(|known| known.awaited),
+        };
+        self.dependencies.insert(position, DependencyProgress { state, awaited });
         if let DependencyState::Broken(outcome) = state {
             self.summary.broken_dependency = Some((position, outcome));
         }
@@ -138,6 +194,7 @@ impl AppEntry {
             self.summary.timed_out -= u32::from(cause == Cause::TimeLimit);
             self.summary.out_of_memory -= u32::from(incident == Some(Incident::OutOfMemory));
         }
+        self.keep_last_attempt(task);
         self.tasks.requeue(task, at);
     }
 
@@ -264,6 +321,8 @@ pub struct Apps {
     by_name: AppNames<AppId>,
     by_number: FxHashMap<u64, AppId>,
     running: u64,
+    /// The app that this batch forgot last, whose attempts pass to a rerun that follows.
+    forgotten: Option<Box<AppEntry>>,
 }
 
 impl Apps {
@@ -310,8 +369,11 @@ impl Apps {
             .insert(&app, app.id, |older| &self.by_id[&older].summary.app.request.owner.user);
         self.by_number.insert(app.number, app.id);
         let (id, summary) = (app.id, AppSummary::new(app));
-        let (tasks, evictions, restarts) = Default::default();
-        self.by_id.insert(id, Box::new(AppEntry { summary, tasks, evictions, restarts }));
+        let (tasks, evictions, restarts, attempts, dependencies) = Default::default();
+        self.by_id.insert(
+            id,
+            Box::new(AppEntry { summary, tasks, evictions, restarts, attempts, dependencies }),
+        );
     }
 
     pub(super) fn update(&mut self, id: AppId, change: impl FnOnce(&mut AppEntry)) {
@@ -322,8 +384,26 @@ impl Apps {
         }
     }
 
+    pub(super) fn rerun(&mut self, app: AppId, earlier: AppId, tasks: &[EarlierTask]) {
+        let before = self.forgotten.take().filter(|entry| entry.summary.app.id == earlier);
+        self.update(app, |entry| {
+            entry.inherit(tasks);
+            if let Some(mut before) = before {
+                for task in tasks.iter().filter(|task| task.finished.is_none()) {
+                    before.keep_last_attempt(task.task);
+                }
+                entry.attempts = before.attempts;
+            }
+        });
+    }
+
+    pub(super) fn end_batch(&mut self) {
+        self.forgotten = None;
+    }
+
     pub(super) fn forget(&mut self, app: &App) {
-        let gone = self.by_id.remove(&app.id);
+        self.forgotten = self.by_id.remove(&app.id);
+        let gone = self.forgotten.as_ref();
         self.running -= u64::from(gone.is_some_and(|entry| entry.summary.status.running() > 0));
         if self.by_number.get(&app.number) == Some(&app.id) {
             self.by_number.remove(&app.number);

@@ -3,6 +3,7 @@
 
 mod app_summary;
 mod apps;
+mod attempts;
 mod decisions;
 mod evictions;
 mod history;
@@ -28,6 +29,7 @@ use metrics::{Counter, Histogram};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
+use self::attempts::AttemptEnd;
 use self::evictions::StopCounters;
 use self::history::History;
 use self::localities::LocalityCounters;
@@ -35,6 +37,7 @@ use self::resource_seconds::ResourceSeconds;
 use crate::history::Samples;
 pub use app_summary::AppSummary;
 pub use apps::{AppEntry, Apps};
+pub use attempts::Attempt;
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
 pub use evictions::Evicted;
 pub use history::Point;
@@ -134,6 +137,7 @@ impl View {
         let mut state = self.state.write();
         let now = Time::wall_clock();
         batch.into_iter().for_each(|event| state.apply(event, Some(now)));
+        state.apps.end_batch();
         drop(state);
         self.commits.send_replace(());
     }
@@ -142,6 +146,7 @@ impl View {
     pub fn restore(&self, recovered_events: Vec<Event>) {
         let mut state = self.state.write();
         recovered_events.into_iter().for_each(|event| state.apply(event, None));
+        state.apps.end_batch();
     }
 
     /// Commits wait while this is held: copy what is needed and let go.
@@ -179,9 +184,7 @@ impl State {
                 self.apps.update(app.id, |entry| entry.requeue_ended(task, was, incident, at));
             }
             Event::AppUpdated(app) => self.apps.update(app.id, |entry| entry.set_app(app)),
-            Event::AppRerun { app, tasks, .. } => {
-                self.apps.update(app.id, |entry| entry.inherit(&tasks));
-            }
+            Event::AppRerun { app, earlier, tasks } => self.apps.rerun(app.id, earlier, &tasks),
             Event::AppClosed(app) => self.apps.update(app.id, AppEntry::close),
             Event::AppCancelled(app) => self.apps.update(app.id, AppEntry::cancel),
             Event::AppSuspended { app, suspended, .. } => {
@@ -279,6 +282,16 @@ impl State {
                 self.apps.update(allocation.app.id, |entry| {
                     if let (Some(observed), Disposition::Ended(_)) = (observed, *disposition) {
                         entry.count_peak(allocation, observed.peak, *cause, at);
+                    }
+                    // Otherwise the task's progress says all, and most tasks take no memory here.
+                    if *disposition == Disposition::Requeued || incident.is_some() {
+                        let end = AttemptEnd {
+                            at,
+                            cause: *cause,
+                            exit_code: *exit_code,
+                            incident: *incident,
+                        };
+                        entry.keep_attempt(allocation.task, end);
                     }
                     entry.release(allocation, *placement, *cause, *disposition, *exit_code, at);
                     let has_ended = matches!(disposition, Disposition::Ended(_));

@@ -4,9 +4,9 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use allotter_actors::model::{App, AppId};
+use allotter_actors::model::{App, AppId, TaskId, TaskOutcome};
 
-use super::{AppEntry, AppSummary, NodeEntry, Page, State, TaskSummary, View};
+use super::{AppEntry, AppSummary, NodeEntry, Page, Progress, State, TaskSummary, View};
 
 /// Apps, nodes, queues or tasks that are looked at under one hold of the lock. A node's tasks go together.
 pub(super) const SLICE: usize = 512;
@@ -44,6 +44,23 @@ impl View {
             page.items.retain(&wanted);
             Some(page)
         })
+    }
+
+    /// The task that failed first, of those that have not run again since.
+    pub fn first_failure(&self, app: AppId) -> Option<TaskId> {
+        let mut first = None;
+        self.in_slices(|state, from| {
+            let page = state.apps.get(app)?.tasks(from, SLICE);
+            let failures = page.items.iter().filter_map(|task| match task.progress {
+                Progress::Ended { outcome: TaskOutcome::Failed, until, .. } => {
+                    Some((until, task.id))
+                }
+                _ => None,
+            });
+            first = failures.chain(first).min();
+            page.next
+        });
+        first.map(|(_, task)| task)
     }
 
     /// Joins pages of at most one slice each.

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use self::blockers::BlockerRecord;
-pub use self::text::headed_lines;
+pub use self::text::{WhySection, headed_lines};
 use super::redaction::{HIDDEN, Redaction};
+use super::wording::Phrase;
 use super::{BaseUnits, Catalog, wording};
 
 /// About an app's next request: one task, or its gang's minimum. Times are as in decisions, and
@@ -119,15 +120,8 @@ impl Why {
         let Explanation { blockers, occupants, place, remedies, .. } = explanation;
         let blocker =
             |blocker: &Blocker| BlockerRecord::new(&redaction.blocker(blocker.clone()), catalog);
-        // A pod has no time limit to shorten.
-        let applies =
-            |remedy: &&Remedy| !catalog.is_for_pods || !matches!(remedy, Remedy::LimitTime { .. });
-        let choices = |choices: &Vec<Remedy>| {
-            let remedies = choices.iter().filter(applies).map(|one| redaction.remedy(one.clone()));
-            let mut lines: Vec<_> =
-                remedies.map(|one| wording::remedy(&one, catalog, now)).collect();
-            lines.dedup();
-            lines
+        let texts = |choices: Vec<Phrase>| -> Vec<String> {
+            choices.iter().map(Phrase::to_string).collect()
         };
         Self {
             at: now.as_secs_f64(),
@@ -146,7 +140,10 @@ impl Why {
                 past_share: place.past_share,
                 user_past_share: place.user_past_share,
             }),
-            remedies: remedies.iter().filter(|list| !list.is_empty()).map(choices).collect(),
+            remedies: remedy_phrases(remedies, redaction, catalog, now)
+                .into_iter()
+                .map(texts)
+                .collect(),
             expected_start: explanation.expected_start.map(Time::as_secs_f64),
             holds: explanation.holds,
             may_evict_from: explanation.may_evict_from.map(Time::as_secs_f64),
@@ -154,6 +151,42 @@ impl Why {
             pods: catalog.is_for_pods,
         }
     }
+
+    /// The sections that have anything to say, with the apps and nodes in them typed.
+    pub fn phrased(
+        explanation: &Explanation,
+        redaction: Redaction<'_>,
+        catalog: &Catalog,
+        now: Time,
+    ) -> Vec<WhySection> {
+        let blocker =
+            |one: &Blocker| wording::blocker_phrase(&redaction.blocker(one.clone()), catalog);
+        let blockers = explanation.blockers.iter().map(blocker).collect();
+        let remedies = remedy_phrases(&explanation.remedies, redaction, catalog, now);
+        let sections =
+            Self::redacted(explanation, redaction, catalog, now).sections_with(blockers, remedies);
+        sections.into_iter().filter(|section| !section.is_empty()).collect()
+    }
+}
+
+fn remedy_phrases(
+    remedies: &[Vec<Remedy>],
+    redaction: Redaction<'_>,
+    catalog: &Catalog,
+    now: Time,
+) -> Vec<Vec<Phrase>> {
+    let applies = |remedy: &&Remedy| match remedy {
+        // A pod has no time limit to shorten, and nothing runs in less than a second.
+        Remedy::LimitTime { at_most } => !catalog.is_for_pods && at_most.as_secs() > 0,
+        _ => true,
+    };
+    let choices = |choices: &Vec<Remedy>| {
+        let remedies = choices.iter().filter(applies).map(|one| redaction.remedy(one.clone()));
+        let mut phrases: Vec<_> = remedies.map(|one| wording::remedy(&one, catalog, now)).collect();
+        phrases.dedup();
+        phrases
+    };
+    remedies.iter().map(choices).filter(|list| !list.is_empty()).collect()
 }
 
 /// The apps that are redacted share the last record.

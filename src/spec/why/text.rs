@@ -2,11 +2,14 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use serde::Serialize;
+use utoipa::ToSchema;
+
 use super::blockers::{BlockerNumbers, BlockerRecord};
 use super::{OccupantRecord, Place, Why};
 use crate::spec::pods::OTHERS_QUEUE;
 use crate::spec::redaction::HIDDEN;
-use crate::spec::wording::{counted, printable, share, span};
+use crate::spec::wording::{Phrase, counted, printable, share, span};
 
 const HEADING_WIDTH: usize = 12;
 
@@ -28,17 +31,70 @@ pub fn headed_lines(sections: impl IntoIterator<Item = (&'static str, Vec<String
     lines.join("\n")
 }
 
+/// What is said under one heading.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct WhySection {
+    #[schema(value_type = String)]
+    heading: &'static str,
+    /// It takes one from each inner list.
+    choices: Vec<Vec<Phrase>>,
+    /// These follow the choices.
+    lines: Vec<Phrase>,
+}
+
+impl WhySection {
+    fn new(heading: &'static str, lines: impl IntoIterator<Item = impl Into<Phrase>>) -> Self {
+        Self { heading, choices: Vec::new(), lines: lines.into_iter().map(Into::into).collect() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.choices.is_empty() && self.lines.is_empty()
+    }
+
+    fn text_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for choices in &self.choices {
+            for (position, choice) in choices.iter().enumerate() {
+                let joint = match position {
+                    0 if lines.is_empty() => "",
+                    0 => "and also ",
+                    _ => "  or ",
+                };
+                lines.push(format!("{joint}{choice}"));
+            }
+        }
+        lines.extend(self.lines.iter().map(Phrase::to_string));
+        lines
+    }
+}
+
 impl Why {
     /// Each heading with its lines, of which it may have none.
     pub fn sections(&self) -> [(&'static str, Vec<String>); 7] {
+        let phrase = |text: &String| Phrase::from(text.as_str());
+        let blockers = self.blockers.iter().map(|blocker| phrase(&blocker.reason)).collect();
+        let remedies = self.remedies.iter().map(|list| list.iter().map(phrase).collect()).collect();
+        self.sections_with(blockers, remedies)
+            .map(|section| (section.heading, section.text_lines()))
+    }
+
+    /// The record has its blockers and remedies only as text, so the caller gives their phrases.
+    pub(super) fn sections_with(
+        &self,
+        mut blockers: Vec<Phrase>,
+        remedies: Vec<Vec<Phrase>>,
+    ) -> [WhySection; 7] {
+        if blockers.is_empty() {
+            blockers.push("nothing: it starts in its next turn".into());
+        }
         [
-            ("Waits for", self.request_lines()),
-            ("Blocked by", self.blocker_lines()),
-            ("Lent nothing", self.no_loan.iter().map(|cause| cause.reason.clone()).collect()),
-            ("In its way", self.occupants.iter().map(occupant).collect()),
-            ("In line", self.place.iter().flat_map(place).collect()),
-            ("To start it", self.remedy_lines()),
-            ("Outlook", self.outlook_lines()),
+            WhySection::new("Waits for", self.request_lines()),
+            WhySection::new("Blocked by", blockers),
+            WhySection::new("Lent nothing", self.no_loan.iter().map(|cause| cause.reason.clone())),
+            WhySection::new("In its way", self.occupants.iter().map(occupant)),
+            WhySection::new("In line", self.place.iter().flat_map(place)),
+            WhySection { choices: remedies, ..WhySection::new("To start it", self.work_ahead()) },
+            WhySection::new("Outlook", self.outlook_lines()),
         ]
     }
 
@@ -48,26 +104,31 @@ impl Why {
         (self.request.tasks > 0).then(line).into_iter().collect()
     }
 
-    fn blocker_lines(&self) -> Vec<String> {
-        if self.blockers.is_empty() {
-            return vec!["nothing: it starts in its next turn".into()];
-        }
-        self.blockers.iter().map(|blocker| blocker.reason.clone()).collect()
-    }
-
-    fn remedy_lines(&self) -> Vec<String> {
-        let mut lines = Vec::new();
-        for choices in &self.remedies {
-            for (position, remedy) in choices.iter().enumerate() {
-                let joint = match position {
-                    0 if lines.is_empty() => "",
-                    0 => "and also ",
-                    _ => "  or ",
-                };
-                lines.push(format!("{joint}{remedy}"));
-            }
-        }
-        lines
+    /// A remedy makes room for one request, which need not go to this one.
+    fn work_ahead(&self) -> Option<String> {
+        let is_contended = |blocker: &BlockerRecord| {
+            use BlockerNumbers::{Budget, Max, MaxApps, NoRoom, QuotaHeld};
+            matches!(
+                blocker.numbers,
+                Max { .. } | MaxApps { .. } | Budget { .. } | QuotaHeld { .. } | NoRoom { .. }
+            )
+        };
+        let applies = !self.remedies.is_empty() && self.blockers.iter().any(is_contended);
+        let place = self.place.as_ref().filter(|_| applies)?;
+        let apps = place.position.saturating_sub(1);
+        let in_queue = format!("the {} ahead of it in its queue", counted(apps, "app"));
+        let ahead = match (apps, place.queues_ahead.len()) {
+            (0, 0) => return None,
+            (0, _) => "the queues ahead of its own".into(),
+            (_, 0) => in_queue,
+            _ => format!("{in_queue}, and the queues ahead of that,"),
+        };
+        let advice = if apps > 0 {
+            ": make room for that work too, or give this app a higher priority"
+        } else {
+            ""
+        };
+        Some(format!("but {ahead} may take what is freed or added first{advice}"))
     }
 
     fn outlook_lines(&self) -> Vec<String> {
@@ -131,11 +192,11 @@ impl Why {
     }
 }
 
-fn occupant(OccupantRecord { app, user, queue, holds }: &OccupantRecord) -> String {
+fn occupant(OccupantRecord { app, user, queue, holds }: &OccupantRecord) -> Phrase {
     match queue.as_str() {
-        HIDDEN => format!("work of other namespaces or schedulers: {}", holds.text),
-        OTHERS_QUEUE => format!("work of other schedulers: {}", holds.text),
-        _ => format!("`{app}` of {user} in {queue}: {}", holds.text),
+        HIDDEN => format!("work of other namespaces or schedulers: {}", holds.text).into(),
+        OTHERS_QUEUE => format!("work of other schedulers: {}", holds.text).into(),
+        _ => Phrase::app(app) + format!(" of {user} in {queue}: {}", holds.text),
     }
 }
 

@@ -2,12 +2,18 @@
 
 use allotter_actors::model::{Blocker, NodeCensus, ResourceId, UNLIMITED};
 
-use super::{budgets, counted, dependencies, limit, named, places, tasks};
+use super::{Phrase, budgets, counted, dependencies, limit, places, tasks};
 use crate::spec::Catalog;
 
 pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
+    blocker_phrase(blocker, catalog).to_string()
+}
+
+pub fn blocker_phrase(blocker: &Blocker, catalog: &Catalog) -> Phrase {
     let count = |count| tasks(count, catalog.is_for_pods);
-    match blocker {
+    let with_failures =
+        |text: String, census: &NodeCensus| Phrase::from(text) + failures(census, catalog);
+    Phrase::from(match blocker {
         Blocker::Max { limit: name, resource, max: UNLIMITED, .. } => {
             format!(
                 "{} would use more {} than can be counted",
@@ -32,8 +38,8 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
             budgets::exhausted(name, balance, *needed, catalog)
         }
         Blocker::QuotaHeld { limit: name, holder } => {
-            let holder = named(&holder.app);
-            format!("what is left under the max of {} is held for {holder}", limit(name))
+            let text = format!("what is left under the max of {} is held for ", limit(name));
+            return Phrase::from(text) + Phrase::app(&holder.app);
         }
         Blocker::NoNodeFits(None) => "no node has room".into(),
         Blocker::NoNodeFits(Some(census)) | Blocker::GangDoesNotFit { census, .. }
@@ -43,24 +49,28 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
             format!("the {whole} has no nodes")
         }
         Blocker::NoNodeFits(Some(census)) => {
-            format!("0 of {} nodes fit{}", census.nodes, failures(census, catalog))
+            return with_failures(format!("0 of {} nodes fit", census.nodes), census);
         }
         Blocker::GangDoesNotFit { tasks, needed, fitting, .. } if fitting >= needed => format!(
             "the gang needs {} at once: there is room for each of its groups, but not for all together",
             count(*tasks)
         ),
-        Blocker::GangDoesNotFit { tasks, needed, fitting, census } if tasks > needed => format!(
-            "the gang needs {} at once, {needed} of them of one kind, and there is room for {fitting} of that kind on {}{}",
-            count(*tasks),
-            counted(census.nodes, "node"),
-            failures(census, catalog)
-        ),
-        Blocker::GangDoesNotFit { needed, fitting, census, .. } => format!(
-            "the gang needs {} at once, and there is room for {fitting} on {}{}",
-            count(*needed),
-            counted(census.nodes, "node"),
-            failures(census, catalog)
-        ),
+        Blocker::GangDoesNotFit { tasks, needed, fitting, census } if tasks > needed => {
+            let text = format!(
+                "the gang needs {} at once, {needed} of them of one kind, and there is room for {fitting} of that kind on {}",
+                count(*tasks),
+                counted(census.nodes, "node"),
+            );
+            return with_failures(text, census);
+        }
+        Blocker::GangDoesNotFit { needed, fitting, census, .. } => {
+            let text = format!(
+                "the gang needs {} at once, and there is room for {fitting} on {}",
+                count(*needed),
+                counted(census.nodes, "node"),
+            );
+            return with_failures(text, census);
+        }
         // A pod's tiers are not its user's, and a countdown would have its condition rewritten.
         Blocker::LocalityDelay { .. } if catalog.is_for_pods => {
             "it holds out for room on the nodes that it prefers".into()
@@ -73,7 +83,7 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
             format!("its gang broke, and it waits for {} of its own to stop", count(*stopping))
         }
         Blocker::Suspended => "it is suspended".into(),
-        Blocker::Dependency { first, others } => dependencies::awaited(first, *others),
+        Blocker::Dependency { first, others } => return dependencies::awaited(first, *others),
         Blocker::MaxRunning(max) => format!("it is at its max_running of {}", count(*max)),
         // With no time in it, since `run` prints each new wording.
         Blocker::StartAfter { .. } => "its start_after has not come".into(),
@@ -86,12 +96,12 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
         Blocker::TooFewMembers { members, min } => {
             format!("its gang needs {}, and {members} can be scheduled", counted(*min, "member"))
         }
-    }
+    })
 }
 
 /// The commonest first, after a colon.
-fn failures(census: &NodeCensus, catalog: &Catalog) -> String {
-    let mut tests = vec![
+fn failures(census: &NodeCensus, catalog: &Catalog) -> Phrase {
+    let mut tests: Vec<(u32, String)> = vec![
         (census.managed, "not running commands".into()),
         (census.run_commands, "only for tasks with a command".into()),
         (census.set_aside, "set aside after failing to start such tasks".into()),
@@ -113,14 +123,17 @@ fn failures(census: &NodeCensus, catalog: &Catalog) -> String {
         tests.push((census.too_small[id.index()], format!("too small in {}", catalog.name(id))));
         tests.push((census.short[id.index()], format!("short of {}", catalog.name(id))));
     }
-    tests.extend(
-        census
-            .held
-            .iter()
-            .map(|(holder, nodes)| (*nodes, format!("held for {}", named(&holder.app)))),
-    );
+    let mut tests: Vec<_> =
+        tests.into_iter().map(|(nodes, test)| (nodes, Phrase::from(test))).collect();
+    for (holder, nodes) in &census.held {
+        tests.push((*nodes, Phrase::from("held for ") + Phrase::app(&holder.app)));
+    }
     tests.retain(|&(nodes, _)| nodes > 0);
     tests.sort_by_key(|&(nodes, _)| std::cmp::Reverse(nodes));
-    let failures: Vec<_> = tests.iter().map(|(nodes, test)| format!("{nodes} {test}")).collect();
-    if failures.is_empty() { String::new() } else { format!(": {}", failures.join(", ")) }
+    let mut failures = Phrase::default();
+    for (position, (nodes, test)) in tests.into_iter().enumerate() {
+        let joint = if position == 0 { ':' } else { ',' };
+        failures = failures + format!("{joint} {nodes} ") + test;
+    }
+    failures
 }

@@ -3,6 +3,7 @@
 mod blockers;
 mod budgets;
 mod dependencies;
+mod phrase;
 mod places;
 mod pods;
 mod refusals;
@@ -12,9 +13,10 @@ use std::borrow::Cow;
 
 use allotter_actors::model::{Bound, Cause, Eviction, Incident, LimitName, ResourceId, Scope};
 
-pub use self::blockers::blocker;
+pub use self::blockers::{blocker, blocker_phrase};
 pub use self::budgets::{hours, renewal_helps, share};
 pub use self::dependencies::broken_dependency;
+pub use self::phrase::Phrase;
 pub use self::places::{locality, obstacle};
 pub use self::refusals::refusal;
 pub use self::remedies::remedy;
@@ -108,21 +110,28 @@ pub fn incident(incident: Option<Incident>) -> &'static str {
 
 /// Says for whom and why a task was evicted, starting with `evicted`.
 pub fn eviction(eviction: &Eviction) -> String {
+    eviction_phrase(eviction).to_string()
+}
+
+pub fn eviction_phrase(eviction: &Eviction) -> Phrase {
+    let evicted_for = |app: &str| Phrase::from("evicted for ") + Phrase::app(app);
     match eviction {
         Eviction::Guarantee { app, .. } if **app == *HIDDEN => {
-            format!("evicted for {}, which reclaims the guarantee of its queue", named(app))
+            evicted_for(app) + ", which reclaims the guarantee of its queue"
         }
         Eviction::Guarantee { app, queue } => {
-            format!("evicted for `{app}`, which reclaims the guarantee of {queue}")
+            evicted_for(app) + format!(", which reclaims the guarantee of {queue}")
         }
         Eviction::Minimum { app } if **app == *HIDDEN => {
             "evicted as an elastic member, so that a gang of another namespace can start".into()
         }
         Eviction::Minimum { app } => {
-            format!("evicted as an elastic task, so that the minimum of the gang `{app}` can start")
+            Phrase::from("evicted as an elastic task, so that the minimum of the gang ")
+                + Phrase::app(app)
+                + " can start"
         }
         Eviction::Priority { app, priority } => {
-            format!("evicted for {}, which has the higher priority {priority}", named(app))
+            evicted_for(app) + format!(", which has the higher priority {priority}")
         }
         Eviction::GangBroken { task, cause } => {
             let stopped = match cause {
@@ -135,20 +144,17 @@ pub fn eviction(eviction: &Eviction) -> String {
                 Cause::Requeued => "was requeued",
             };
             format!("evicted because its gang fell below its minimum when task {task} {stopped}")
+                .into()
         }
         Eviction::Pressure { resource, .. } => {
             let short = measured(*resource);
-            format!("evicted because it was opportunistic and its node ran short of {short}")
+            format!("evicted because it was opportunistic and its node ran short of {short}").into()
         }
         Eviction::Recalled { app } => {
-            format!("evicted because it was opportunistic and stood in the way of {}", named(app))
+            Phrase::from("evicted because it was opportunistic and stood in the way of ")
+                + Phrase::app(app)
         }
     }
-}
-
-/// An app's name in backticks, unless it has been redacted.
-fn named(app: &str) -> String {
-    if app == HIDDEN { "an app of another namespace".into() } else { format!("`{app}`") }
 }
 
 /// `2 tasks` or, where tasks stand for pods, `2 pods`.

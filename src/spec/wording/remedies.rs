@@ -2,11 +2,11 @@
 
 use allotter_actors::model::{Remedy, ResourceId, Resources, Selector, Time};
 
-use super::{budgets, counted, limit, named, places, pods, span, tasks};
-use crate::spec::{Catalog, Span};
+use super::{Phrase, budgets, counted, limit, places, pods, span, tasks};
+use crate::spec::Catalog;
 
 /// A remedy in the imperative: `raise ...`, `free ...`.
-pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> String {
+pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> Phrase {
     // A rounded amount might not be enough.
     let amount = |id: ResourceId, amount: i64| {
         format!("{} {}", catalog.name(id), catalog.kind(id).show_exactly(amount))
@@ -14,7 +14,7 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> String {
     let all = |amounts: &Resources| {
         amounts.iter().map(|(id, n)| amount(id, n)).collect::<Vec<_>>().join(", ")
     };
-    match remedy {
+    Phrase::from(match remedy {
         Remedy::RaiseMax { limit: name, resource, to } => {
             format!("raise the max of {} to {}", limit(name), amount(*resource, *to))
         }
@@ -43,11 +43,15 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> String {
             format!("lower the gang's minimum to {}", counted(*to, "pod"))
         }
         Remedy::LowerMin { to } => format!("lower the gang's min to {to}"),
-        Remedy::FreeOnNode { node, amounts } => format!("free {} on `{node}`", all(amounts)),
-        Remedy::Undrain { node } => format!("stop draining `{node}`"),
+        Remedy::FreeOnNode { node, amounts } => {
+            return Phrase::from(format!("free {} on ", all(amounts))) + Phrase::node(node);
+        }
+        Remedy::Undrain { node } => return Phrase::from("stop draining ") + Phrase::node(node),
         Remedy::AwaitMaintenance { node, until } => {
             let wait = span(until.since(now).as_secs_f64().ceil());
-            format!("wait {wait} for the maintenance of `{node}` to end")
+            return Phrase::from(format!("wait {wait} for the maintenance of "))
+                + Phrase::node(node)
+                + " to end";
         }
         Remedy::Lift(obstacle) => places::lifting(obstacle, catalog),
         Remedy::Resume => "resume it".into(),
@@ -72,11 +76,19 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> String {
             format!("add nodes with room for {}", kinds.join(" and "))
         }
         Remedy::LimitTime { at_most } => {
-            format!("submit it with a time_limit of {} or less", Span(*at_most))
+            // Rounded down, so that it is still short enough.
+            format!(
+                "submit it with a time_limit of {} or less",
+                span(at_most.as_secs_f64().floor())
+            )
         }
         Remedy::EndHold { app } if catalog.is_for_pods => {
-            format!("wait until {} has started, or its pods are deleted", named(app))
+            return Phrase::from("wait until ")
+                + Phrase::app(app)
+                + " has started, or its pods are deleted";
         }
-        Remedy::EndHold { app } => format!("let `{app}` start, or cancel it"),
-    }
+        Remedy::EndHold { app } => {
+            return Phrase::from("let ") + Phrase::app(app) + " start, or cancel it";
+        }
+    })
 }

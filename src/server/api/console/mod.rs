@@ -1,5 +1,6 @@
 //! `/v1/console`: reads that are cut to the console's pages, so that each page takes one small call.
 
+pub mod app;
 pub mod apps;
 mod node_search;
 mod node_states;

@@ -7,14 +7,14 @@ use allotter_actors::model::{AppId, ResourceId, Time};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::apps::records;
+use super::apps::{ListedApp, records};
 use super::{chosen_resource, measured_amount};
 use crate::server::api::input::Query;
 use crate::server::api::sight::Sight;
 use crate::server::api::standings::Standings;
 use crate::server::api::{Api, Caller, Reply, blocking, queues};
 use crate::server::view::{Point, QueueSummary};
-use crate::wire::{AppRecord, QueueRecord, Units};
+use crate::wire::{QueueRecord, Units};
 
 /// The most waiting apps, and the most waiting queues, that the overview lists.
 const WAITERS_MAX: usize = 6;
@@ -31,7 +31,7 @@ pub struct Charted {
 pub struct Overview {
     partitions: Vec<PartitionSummary>,
     /// The six oldest apps of which a task waits.
-    waiting_apps: Vec<AppRecord>,
+    waiting_apps: Vec<ListedApp>,
     /// The six leaves in which most tasks wait.
     waiting_queues: Vec<QueueRecord>,
     /// Totals of all partitions, every 5 s for up to an hour, and then the present.

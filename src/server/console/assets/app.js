@@ -1,76 +1,68 @@
-// One app: why it waits, what it asked for, its evictions, tasks and logs.
+// One app: why it waits or failed, its dependencies, what it asked for, its evictions, tasks and logs.
 
 import { get } from "./api.js";
+import { appButtons } from "./app-actions.js";
 import { logCard } from "./app-logs.js";
-import { TASKS_PER_PAGE, tasksCard } from "./app-tasks.js";
-import { confirmChange } from "./confirm.js";
+import { missingTask, taskCard } from "./app-task.js";
+import { loadTasks, tasksCard } from "./app-tasks.js";
 import { h } from "./dom.js";
 import { amounts, commandLine, counted, number, span } from "./format.js";
-import { ago, badge, card, facts, heading, nodeLink, queueLink, table, worded } from "./parts.js";
+import { ago, appLink, badge, card, facts, heading, nodeLink, phrased, queueLink, table } from "./parts.js";
 import { href, listHref } from "./route.js";
 
 /** Further groups of tasks are only counted. */
 const GROUPS_MAX = 20;
 
+/** What a dependency's other app must do. @type {Record<string, string>} */
+const CONDITIONS = { success: "succeed", failure: "fail", end: "end", start: "start" };
+
 /** @type {Page<[DescribedApp, List<Task>]>} */
 export const appPage = {
   title: "App",
 
-  load({ name, query }, signal) {
+  load(route, signal) {
     /** @type {Promise<DescribedApp>} */
-    const described = get(["console", "apps", name], {}, signal);
-    /** @type {Promise<List<Task>>} */
-    const tasks = get(["apps", name, "tasks"], { cursor: query.from, limit: String(TASKS_PER_PAGE) }, signal);
-    return Promise.all([described, tasks]);
+    const described = get(["console", "apps", route.name], { task: route.query.task }, signal);
+    return Promise.all([described, loadTasks(route, signal)]);
   },
 
-  view([{ app, why, manages }, tasks], route, context) {
-    const mayCancel = manages && !context.kubernetes && app.ended_at === null && app.state !== "stopping";
-    const logged = context.kubernetes
-      ? undefined
-      : (route.query.task ?? tasks.items.find((task) => task.has_command)?.task);
+  view([described, tasks], route, context) {
+    const { app, why, task, manages, actions } = described;
+    const opened = [
+      task ? taskCard(app, task, context) : route.query.task && missingTask(route.query.task),
+      task?.has_command && !context.kubernetes && logCard(app, task, manages, route),
+    ];
+    const details = [
+      dependencies(described),
+      requests(app, context),
+      peaks(app, context),
+      evictions(described, context),
+    ];
     return [
       h("a.back", { href: listHref("apps") }, "Apps"),
       heading(
         app.name,
         badge(app.state),
-        mayCancel && h("button.button.end", { type: "button", onclick: () => cancel(app) }, "Cancel app"),
+        app.suspended && badge("suspended"),
+        !context.kubernetes && appButtons(app, actions),
       ),
       h("section.card", { key: "summary", "aria-label": "Summary" }, summary(app, context)),
-      why.length > 0 && card("Why it waits", null, reasons(why)),
-      requests(app, context),
-      peaks(app, context),
-      evictions(app, context),
-      logged !== undefined && logCard(app, logged, manages, route),
-      tasksCard(app, tasks, manages && !context.kubernetes, context),
+      why.length > 0 && card("Why it waits", null, h("dl.why", {}, why.map(reasons))),
+      app.state === "failed" ? [opened, details] : [details, opened],
+      tasksCard(app, tasks, task?.task, route, context),
     ];
   },
 };
 
-/** @param {App} app */
-function cancel({ id, name, running, waiting }) {
-  const losses = [
-    running > 0 && `stops ${counted(running, "running task")}`,
-    waiting > 0 && `drops ${counted(waiting, "waiting task")}`,
-  ];
-  confirmChange({
-    question: `Cancel ${name}?`,
-    effect: `This ${losses.filter(Boolean).join(" and ") || "ends the app"}. It cannot be undone.`,
-    yes: "Cancel the app",
-    no: "Keep it",
-    method: "DELETE",
-    path: ["apps", `@${id}`],
-  });
-}
-
 /** @param {App} app @param {Context} context */
 function summary(app, context) {
-  const { running, opportunistic, waiting, finished, failed, timed_out, requeued } = app;
+  const { running, opportunistic, waiting, finished, failed, timed_out, requeued, retried } = app;
   const counts = [
     running > 0 && `${number(running)} running${opportunistic > 0 ? ` (${number(opportunistic)} opportunistic)` : ""}`,
     waiting > 0 && `${number(waiting)} waiting`,
     finished > 0 && `${number(finished)} finished`,
     failed > 0 && `${number(failed)} failed${timed_out > 0 ? ` (${number(timed_out)} at the time limit)` : ""}`,
+    retried > 0 && `${counted(retried, "run")} retried`,
     requeued > 0 && `${counted(requeued, "run")} requeued`,
   ];
   return facts([
@@ -88,21 +80,35 @@ function summary(app, context) {
   ]);
 }
 
-/** @param {DescribedApp["why"]} why */
-function reasons(why) {
-  const sections = why.map(({ heading, lines }) =>
-    h(
-      "div",
-      { key: heading },
-      h("dt", {}, heading),
-      h(
-        "dd",
-        {},
-        lines.map((line) => h("p", {}, worded(line))),
-      ),
-    ),
+/** @param {WhySection} section */
+function reasons({ heading, choices, lines }) {
+  /** @param {Phrase[]} options @param {number} position */
+  const group = (options, position) => {
+    const items = options.map((option) => h("li", {}, phrased(option)));
+    const lead = `${position > 0 ? "and also " : ""}${options.length > 1 ? "one of these:" : "this:"}`;
+    if (choices.length === 1 && options.length === 1) return h("p", {}, phrased(options[0]));
+    return [h("p.muted", {}, lead), h("ul", {}, items)];
+  };
+  const paragraphs = lines.map((line) => h("p", {}, phrased(line)));
+  return h("div", { key: heading }, h("dt", {}, heading), h("dd", {}, choices.map(group), paragraphs));
+}
+
+/** @param {DescribedApp} described */
+function dependencies({ app: { after = [] }, dependencies }) {
+  return (
+    dependencies.length > 0 &&
+    card(
+      "Dependencies",
+      after.length > dependencies.length &&
+        h("span.muted", {}, `The first ${dependencies.length} of ${number(after.length)}`),
+      table(dependencies, (each) => `${each.app} ${each.on}`, [
+        ["App", "name", ({ app, other }) => (other ? appLink(other.name, `@${other.id}`) : app)],
+        ["Its state", "plain", ({ other }) => (other ? badge(other.state) : "forgotten")],
+        ["Has to", "word", ({ on }) => CONDITIONS[on]],
+        ["Dependency", "plain", ({ state }) => state && badge(state)],
+      ]),
+    )
   );
-  return h("dl.why", {}, sections);
 }
 
 /** @param {App} app @param {Context} context */
@@ -139,8 +145,8 @@ function peaks({ peaks }, context) {
   );
 }
 
-/** @param {App} app @param {Context} context */
-function evictions({ evicted, evictions = [] }, context) {
+/** @param {DescribedApp} described @param {Context} context */
+function evictions({ app: { evicted, evictions = [] }, eviction_reasons }, context) {
   const total = h("span.muted", {}, `${number(evicted)} in all`);
   return (
     evicted > 0 &&
@@ -155,7 +161,7 @@ function evictions({ evicted, evictions = [] }, context) {
             "word",
             ({ tasks, task, node }) => (tasks > 1 ? number(tasks) : [`task ${task} on `, nodeLink(node)]),
           ],
-          ["Reason", "prose", (each) => worded(each.reason)],
+          ["Reason", "prose", (each) => phrased(eviction_reasons[evictions.indexOf(each)] ?? [each.reason])],
         ]),
     )
   );

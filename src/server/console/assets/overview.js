@@ -5,7 +5,7 @@ import { chart } from "./chart.js";
 import { resourceSelect } from "./controls.js";
 import { h } from "./dom.js";
 import { counted, number, percent } from "./format.js";
-import { ago, appLink, card, empty, extent, gauge, heading, queueLink, table, worded } from "./parts.js";
+import { ago, appLink, card, empty, extent, gauge, heading, phrased, queueLink, table, worded } from "./parts.js";
 import { href } from "./route.js";
 
 /** Throughput is the mean over so many points of the history, which are 5 s apart. */
@@ -64,13 +64,13 @@ function tiles({ partitions, history }) {
     ),
     tile(
       "Running tasks",
-      href("apps", { state: "running" }),
+      href("apps", { tasks: "running" }),
       sum(({ root }) => root.running),
       `${number(sum(({ root }) => root.opportunistic_tasks))} opportunistic`,
     ),
     tile(
       "Waiting tasks",
-      href("apps", { state: "waiting" }),
+      href("apps", { tasks: "waiting" }),
       sum(({ root }) => root.waiting),
       `${counted(
         sum(({ root }) => root.apps),
@@ -144,7 +144,7 @@ function waitingApps(apps, context) {
       ["App", "name", (app) => appLink(app.name)],
       ["Waiting", "number", (app) => number(app.waiting)],
       ["Submitted", "brief", (app) => ago(app.submitted_at, context)],
-      ["Reason", "prose", (app) => worded(app.reason ?? "about to start")],
+      ["Reason", "prose", (app) => phrased(app.reason_parts ?? ["about to start"])],
     ]),
   );
 }

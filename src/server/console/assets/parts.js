@@ -46,6 +46,14 @@ export const referenceTo = (app) => (app.ended_at === null ? app.name : `@${app.
 /** @param {string} node */
 export const nodeLink = (node) => h("a", { href: href("nodes", { node }) }, node);
 
+/** The server's words, with the apps and nodes that it names as links. @param {Phrase} phrase @returns {Child} */
+export function phrased(phrase) {
+  return phrase.map((part) => {
+    if (typeof part === "string") return worded(part);
+    return "app" in part ? appLink(part.app) : nodeLink(part.node);
+  });
+}
+
 /** A link to the queue's apps. @param {string} partition @param {string} queue @param {Context} context */
 export function queueLink(partition, queue, context, text = queue) {
   const query = { queue, partition: context.partitions.length > 1 ? partition : null };
