@@ -177,7 +177,9 @@ def test_a_gang_shares_a_device_that_is_attached_to_a_rack(world: World, is_allo
     world.create(claims.device_class("gpu", GPU))
     racks = {}
     for rack in "ab":
-        racks[rack] = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "rack", "operator": "In", "values": [rack]}]}]}
+        racks[rack] = {
+            "nodeSelectorTerms": [{"matchExpressions": [{"key": "rack", "operator": "In", "values": [rack]}]}]
+        }
         world.create(claims.resource_slice(rack, GPU, rack, [claims.device("d0")], nodeSelector=racks[rack]))
     for name in ("a1", "b1", "b2"):
         world.node(name, labels={"rack": name[0]})
