@@ -4,6 +4,7 @@ use allotter_actors::model::{Blocker, NodeCensus, ResourceId, UNLIMITED};
 
 use super::{Phrase, budgets, counted, dependencies, limit, places, tasks};
 use crate::spec::Catalog;
+use crate::spec::pods::CLAIMED_DEVICES;
 
 pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
     blocker_phrase(blocker, catalog).to_string()
@@ -118,6 +119,10 @@ fn failures(census: &NodeCensus, catalog: &Catalog) -> Phrase {
         if catalog.is_for_pods && id == ResourceId::SLOTS {
             let full = census.too_small[id.index()] + census.short[id.index()];
             tests.push((full, "at the kubelet's limit of pods".into()));
+            continue;
+        } else if &**catalog.name(id) == CLAIMED_DEVICES {
+            tests.push((census.too_small[id.index()], "without the devices that it claims".into()));
+            tests.push((census.short[id.index()], "with the devices that it claims in use".into()));
             continue;
         }
         tests.push((census.too_small[id.index()], format!("too small in {}", catalog.name(id))));
