@@ -54,8 +54,14 @@ impl Failure {
 
     pub fn log(&self, subject: &str) {
         if !self.is_outdated() {
-            tracing::warn!("cannot write {subject}: {}", printable(&self.0.to_string()));
+            tracing::warn!("cannot write {subject}: {}", self.cause());
         }
+    }
+
+    /// For a log. The library's own text for an answer of the server ends in a dump of its fields.
+    pub fn cause(&self) -> String {
+        let cause = self.status().map_or_else(|| self.0.to_string(), |it| it.message.clone());
+        printable(cause.trim()).to_string()
     }
 
     pub fn pause(&self) -> Duration {

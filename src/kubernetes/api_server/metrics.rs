@@ -12,7 +12,6 @@ use super::call::{self, Failure};
 use crate::kubernetes::host::UsageView;
 use crate::kubernetes::objects::{Name, Sample, read_samples};
 use crate::kubernetes::state::{MetricsPoll, MetricsScope};
-use crate::spec::wording::printable;
 
 /// How many polls are made in the time for which a sample stays fresh, unless that is too often or too seldom.
 const POLLS_WHILE_FRESH: u32 = 10;
@@ -41,9 +40,9 @@ impl Poller {
                 let stale_after = view.stale_after();
                 let answer = source.poll(&scope, stale_after).await;
                 match (&answer, std::mem::replace(&mut was_failing, answer.is_err())) {
-                    (Err(Failure(error)), false) => tracing::info!(
+                    (Err(failure), false) => tracing::info!(
                         "nothing is lent until the metrics API answers: {}",
-                        printable(error.to_string().trim())
+                        failure.cause()
                     ),
                     (Ok(_), true) => tracing::info!("the metrics API answers"),
                     _ => {}

@@ -112,7 +112,19 @@ pub(super) fn nodes(selector: &Selector) -> String {
     match selector {
         Selector::All(parts) if parts.is_empty() => "anything".into(),
         Selector::Any(parts) if parts.is_empty() => "nothing".into(),
-        Selector::All(parts) => joined(parts.iter().map(nodes), " with "),
+        Selector::All(parts) => {
+            fn excluded(part: &Selector) -> Option<&Selector> {
+                if let Selector::Not(inner) = part { Some(inner) } else { None }
+            }
+            let wanted = parts.iter().filter(|&part| excluded(part).is_none());
+            let wanted: Vec<_> = wanted.map(nodes).collect();
+            let excluded: Vec<_> = parts.iter().filter_map(excluded).map(nodes).collect();
+            match (joined(wanted.into_iter(), " with "), joined(excluded.into_iter(), " or ")) {
+                (wanted, excluded) if excluded.is_empty() => wanted,
+                (wanted, excluded) if wanted.is_empty() => format!("anything but {excluded}"),
+                (wanted, excluded) => format!("{wanted}, but not {excluded}"),
+            }
+        }
         Selector::Any(parts) => joined(parts.iter().map(nodes), " or "),
         Selector::In { key, values } => {
             let shown =
@@ -140,4 +152,23 @@ pub(super) fn joined(parts: impl ExactSizeIterator<Item = String>, joint: &str) 
     let rest = parts.len().checked_sub(LISTED_NAMES_MAX).filter(|&rest| rest > 0);
     let rest = rest.map(|rest| format!("{rest} more"));
     parts.take(LISTED_NAMES_MAX).chain(rest).collect::<Vec<_>>().join(joint)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_selector_excludes_comes_last() {
+        let is = |key: &str, value: &str| Selector::In {
+            key: key.into(),
+            values: [value.into()].into(),
+        };
+        let not = Selector::Not(Box::new(is("rack", "r3")));
+        assert_eq!(
+            nodes(&Selector::All(vec![not.clone(), is("zone", "x")])),
+            "zone x, but not rack r3"
+        );
+        assert_eq!(nodes(&Selector::All(vec![not])), "anything but rack r3");
+    }
 }

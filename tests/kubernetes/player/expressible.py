@@ -42,7 +42,7 @@ def obstacles(scenario: Scenario) -> list[str]:
             found += [f"tasks.{key}" for key in group.keys() - TASK_KEYS - CONSTRAINT_KEYS]
             found += of_request(group.get("resources", {}), declared)
             found += of_constraints(group, app, scenario)
-            # A pod's preferences are met at once or given up.
+            # The player does not write `allotter.dev/delay`, without which a pod does not hold out.
             if "prefer" in group and delay_matters(scenario.text):
                 found.append("tasks.prefer with a delay")
     return sorted(set(found))

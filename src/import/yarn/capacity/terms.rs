@@ -157,11 +157,16 @@ impl Tree<'_> {
     }
 
     fn remark_on_the_rest(&self, keys: &Keys, remarks: &mut Vec<Remark>) -> Result<()> {
-        for key in ["maximum-application-lifetime", "default-application-lifetime"] {
+        for (key, own) in [
+            ("maximum-application-lifetime", "max_time_limit"),
+            ("default-application-lifetime", "default_time_limit"),
+        ] {
             if let Some(lifetime) = keys.get(key)
                 && let seconds @ 1.. = lifetime.integer()?
             {
-                let text = format!("{key} is {seconds}s, but only apps set a `time_limit` here");
+                let text = format!(
+                    "{key} is {seconds}s from submission; the nearest here is `{own}`, which times each task from its start"
+                );
                 remarks.push(Remark::Loss(text));
             }
         }
