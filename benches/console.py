@@ -23,6 +23,7 @@ APPS_PER_CALL = 10_000
 PAGES = {
     "overview": "",
     "queues": "queues",
+    "usage": "usage",
     "apps": "apps",
     "apps, searched": "apps?search=job-12&state=running",
     "a waiting app": "apps/too-large",

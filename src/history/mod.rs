@@ -20,6 +20,7 @@ mod samples;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod timeline;
 mod usage;
 mod workload;
 mod writer;
@@ -32,4 +33,5 @@ pub use self::hours::{ByResource, Hours};
 pub use self::reader::Reader;
 pub use self::samples::{Sampled, Samples};
 pub use self::thread::History;
+pub use self::timeline::{Line, Timeline};
 pub use self::usage::{Report, Subject};

@@ -18,7 +18,7 @@ use crate::wire::By;
 const ROWS_MAX: usize = 500_000;
 
 /// Whose hours a row has. What the report is not by is `None`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Subject {
     pub app: Option<Arc<str>>,
     pub user: Option<Arc<str>>,
@@ -94,10 +94,10 @@ fn whole_days(Range { start, end }: Range<i64>) -> (Range<i64>, [Range<i64>; 2])
     (days, edges)
 }
 
-const RUNNING: &str = "INDEXED BY runs_running WHERE ended_at IS NULL";
+pub(super) const RUNNING: &str = "INDEXED BY runs_running WHERE ended_at IS NULL";
 
 /// Together, the runs that have ended and were running at some time between two.
-const ENDED: [&str; 2] = [
+pub(super) const ENDED: [&str; 2] = [
     "INDEXED BY runs_by_start WHERE started_at >= ?1 - 86400000000000 AND started_at < ?2
         AND ended_at > ?1 AND ended_at - started_at <= 86400000000000",
     "INDEXED BY runs_over_a_day WHERE ended_at - started_at > 86400000000000
@@ -160,7 +160,7 @@ fn add_days_of_apps(
     Ok(())
 }
 
-fn hours_at(row: &Row, first: usize) -> rusqlite::Result<Hours> {
+pub(super) fn hours_at(row: &Row, first: usize) -> rusqlite::Result<Hours> {
     let [held, lost, measured, used] = [0, 1, 2, 3].map(|offset| row.get(first + offset));
     Ok(Hours { held: held?, lost: lost?, measured: measured?, used: used? })
 }

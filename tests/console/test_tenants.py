@@ -88,6 +88,7 @@ def test_a_tenant_signs_in_and_sees_only_their_namespace(visitor: Page, tolerate
         ("apps", "own:autogen"),
         ("apps/own:autogen", "work of other namespaces or schedulers: 1 pod with cpu 3"),
         ("queues", "own"),
+        ("usage", "Not allowed"),
         ("nodes", "may not list the cluster's nodes"),
     ]:
         page.goto(f"/#/{address}")

@@ -63,6 +63,8 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         plain("GET /v1/console/nodes", USERS),
         plain("GET /v1/console/nodes/{name}", USERS),
         plain("GET /v1/console/overview", USERS),
+        plain("GET /v1/console/queues", USERS),
+        plain("GET /v1/console/usage", USERS),
         plain("GET /v1/decisions", USERS),
         plain("GET /v1/nodes", USERS),
         plain("GET /v1/nodes/{name}", USERS),

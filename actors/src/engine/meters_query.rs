@@ -1,10 +1,10 @@
-//! Reads every meter of every partition. It goes in slices, between which scheduling may go on.
+//! Reads every meter, or every limit, of every partition. It goes in slices, between which scheduling may go on.
 
 use std::ops::{ControlFlow, Range};
 
 use super::{ByPartition, Engine, Query};
-use crate::model::{Reading, Standing};
-use crate::partition::Partition;
+use crate::model::{ReachedLimit, Reading, Standing};
+use crate::partition::{self, Partition};
 
 /// About what it costs to bring a meter up to date, in reads of a node.
 const READS_PER_METER: usize = 8;
@@ -13,6 +13,8 @@ const READS_PER_METER: usize = 8;
 #[derive(Debug)]
 pub struct MetersQuery<T> {
     read: fn(&Partition, Range<usize>) -> Vec<T>,
+    /// Above every position that `read` has anything at.
+    bound: fn(&Partition) -> usize,
     /// For the partitions that have been begun.
     answer: ByPartition<T>,
     /// Where the last of those goes on, unless it is done.
@@ -21,13 +23,25 @@ pub struct MetersQuery<T> {
 
 impl MetersQuery<Standing> {
     pub fn standings() -> Self {
-        Self { read: Partition::standings, answer: Vec::new(), next: None }
+        Self::new(Partition::standings, Partition::meter_bound)
     }
 }
 
 impl MetersQuery<Reading> {
     pub fn readings() -> Self {
-        Self { read: Partition::readings, answer: Vec::new(), next: None }
+        Self::new(Partition::readings, Partition::meter_bound)
+    }
+}
+
+impl MetersQuery<ReachedLimit> {
+    pub fn reached_limits() -> Self {
+        Self::new(partition::reached_limits, partition::limit_bound)
+    }
+}
+
+impl<T> MetersQuery<T> {
+    fn new(read: fn(&Partition, Range<usize>) -> Vec<T>, bound: fn(&Partition) -> usize) -> Self {
+        Self { read, bound, answer: Vec::new(), next: None }
     }
 }
 
@@ -46,13 +60,13 @@ impl<T: Send + 'static> Query for MetersQuery<T> {
                 self.answer.push((name.clone(), Vec::new()));
             }
             let (name, found) = self.answer.last_mut().expect("a partition has been begun");
-            let (read, from) = (self.read, self.next.take().unwrap_or(0));
+            let (read, bound, from) = (self.read, self.bound, self.next.take().unwrap_or(0));
             // A reload may have removed it since the last slice.
             let Some(&(_, number)) = partitions.iter().find(|(known, _)| known == name) else {
                 continue;
             };
             let (more, to, bound) = engine.actors.ask(number, move |state, _| {
-                let bound = state.meter_bound();
+                let bound = bound(state);
                 let to = from.saturating_add(meters).min(bound);
                 (read(state, from..to), to, bound)
             });

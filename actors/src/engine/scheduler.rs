@@ -16,8 +16,8 @@ use super::storage::{Storage, await_answer};
 use super::{BlockersQuery, ByPartition, Engine, ExplainQuery, Fork, MetersQuery, Query};
 use crate::audit::AuditError;
 use crate::model::{
-    Blocker, Command, Config, Event, Explanation, Fault, NominatedTask, Reading, Receipt, Refusal,
-    Standing, TaskId, Time, Wait,
+    Blocker, Command, Config, Event, Explanation, Fault, NominatedTask, ReachedLimit, Reading,
+    Receipt, Refusal, Standing, TaskId, Time, Wait,
 };
 use crate::recovery::{Record, RecoveryError};
 use crate::registry::{Footprint, NEW_ACTOR_SIZE, Registry};
@@ -142,6 +142,13 @@ impl Scheduler {
     /// As [`Engine::standings`], while scheduling goes on.
     pub fn standings(&self) -> impl Future<Output = Result<ByPartition<Standing>, Fault>> + use<> {
         self.in_slices(MetersQuery::standings())
+    }
+
+    /// By partition, the limits that are reached, in no order. One may come more than once.
+    pub fn reached_limits(
+        &self,
+    ) -> impl Future<Output = Result<ByPartition<ReachedLimit>, Fault>> + use<> {
+        self.in_slices(MetersQuery::reached_limits())
     }
 
     /// As [`Engine::readings`], while scheduling goes on.

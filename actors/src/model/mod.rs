@@ -31,6 +31,7 @@ mod placement;
 mod queue;
 mod queue_path;
 mod quota;
+mod reached_limit;
 mod refusal;
 mod resources;
 mod selector;
@@ -97,6 +98,7 @@ pub use queue::{
 };
 pub use queue_path::QueuePath;
 pub use quota::{Bound, Quota};
+pub use reached_limit::{LimitKind, ReachedLimit};
 pub use refusal::{Fault, Refusal};
 pub use resources::{RESOURCES_MAX, ResourceId, ResourceSet, Resources, UNLIMITED};
 pub use selector::{Labels, Selector};

@@ -50,6 +50,8 @@ pub struct Standing {
     /// devices bring.
     pub guaranteed: Vec<(ResourceId, i64)>,
     pub brought_by_devices: Vec<(ResourceId, i64)>,
+    /// For a queue, what its tasks that are not stopping hold beyond its guarantee. Amounts of 0 are left out.
+    pub borrowed: Vec<(ResourceId, i64)>,
     /// One for each resource of each budget that binds it.
     pub budgets: Vec<Balance>,
 }

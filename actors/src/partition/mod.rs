@@ -25,5 +25,5 @@ mod wake;
 
 pub(crate) use self::actor::{PartitionActor, Question};
 pub(crate) use self::checks::extension::Extension;
-pub(crate) use self::explain::{BlockerSearch, Budget, Explainer};
+pub(crate) use self::explain::{BlockerSearch, Budget, Explainer, limit_bound, reached_limits};
 pub(crate) use self::state::Partition;

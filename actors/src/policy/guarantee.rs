@@ -173,11 +173,18 @@ impl Guarantee {
         resource: ResourceId,
         used: impl Fn(ResourceId, Counted) -> i64,
     ) -> bool {
-        let all = used(resource, Counted::AllTasks);
-        if !self.brought.contains(resource) {
-            return all > self.amounts[resource];
-        }
-        all > used(resource, Counted::DeviceTasks).min(self.brought_amounts[resource])
+        self.borrowed(resource, used) > 0
+    }
+
+    /// How much of the resource the queue's tasks hold beyond what it gives them.
+    #[inline]
+    pub fn borrowed(&self, resource: ResourceId, used: impl Fn(ResourceId, Counted) -> i64) -> i64 {
+        let covered = if self.brought.contains(resource) {
+            used(resource, Counted::DeviceTasks).min(self.brought_amounts[resource])
+        } else {
+            self.amounts[resource]
+        };
+        used(resource, Counted::AllTasks).saturating_sub(covered).max(0)
     }
 }
 

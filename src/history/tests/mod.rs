@@ -310,6 +310,27 @@ fn what_has_ended_goes_after_the_retention_a_day_at_a_time() {
     assert_eq!(select(&reader, "SELECT concat_ws(' ', name, cpu) FROM node_changes"), ["n 9000"]);
 }
 
+#[test]
+fn a_timeline_has_the_hours_of_each_step_from_the_runs_and_then_from_the_daily_sums() {
+    let mut rig = Rig::with_a_task();
+    rig.submit("short", 1);
+    rig.pass(HOUR);
+    rig.execute(finish("short"));
+    rig.pass(HOUR);
+    let minutes = |reader: &Reader| {
+        let mut timeline = reader.timeline(By::User, "cpu", start(), |_, _, _| true).unwrap();
+        let line = timeline.lines.pop().unwrap();
+        assert_eq!(line.total, cpu_hours(reader));
+        line.steps.iter().map(|hours| (hours * 60.0).round()).collect::<Vec<_>>()
+    };
+    assert_eq!(minutes(&rig.reader()), [[15.0; 12], [10.0; 12]].concat());
+    rig.pass(3 * DAY);
+    let reader = rig.reader();
+    assert_eq!(minutes(&reader), [49.0, 48.0, 48.0, 4.0].map(|hours| hours * 60.0));
+    let others = reader.timeline(By::Queue, "cpu", start(), |_, _, user| user != "u").unwrap();
+    assert!(others.lines.is_empty());
+}
+
 /// Plays a scheduler for pods that adopts one at `from`, and last writes its history an hour later.
 fn adopt_for_an_hour(folder: &TempDir, from: Time) -> Reader {
     let (settings, feed) = (settings(), Arc::<Feed>::default());

@@ -16,7 +16,7 @@ use crate::wire::{By, ResourceHours, UsageRecord, UsageReport};
 
 /// Held while a report is made. Any user may ask for one, and reports side by side could take every
 /// core from the scheduler.
-static REPORTING: Mutex<()> = Mutex::const_new(());
+pub(super) static REPORTING: Mutex<()> = Mutex::const_new(());
 
 #[derive(Debug, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

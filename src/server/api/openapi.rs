@@ -30,6 +30,7 @@ use super::{
         decisions::read_decisions, hours::add_up_usage, workload::read_history,
         console::show_context, console::overview::show_overview, console::apps::search_apps,
         console::app::describe_app, console::nodes::list_loads, console::nodes::describe_node,
+        console::queues::show_tree, console::usage::show_usage,
         queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,
         tokens::create_token, tokens::list_tokens, tokens::show_caller, tokens::revoke_token,
         previews::try_config, previews::try_submission,

@@ -55,6 +55,8 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/console/nodes", NodeTenants, get().to(console::nodes::list_loads)),
         ("/v1/console/nodes/{name}", NodeTenants, get().to(console::nodes::describe_node)),
         ("/v1/console/overview", Tenants, get().to(console::overview::show_overview)),
+        ("/v1/console/queues", Tenants, get().to(console::queues::show_tree)),
+        ("/v1/console/usage", Users, get().to(console::usage::show_usage)),
         ("/v1/decisions", Users, get().to(decisions::read_decisions)),
         ("/v1/drain", Admins, write(post().to(drains::drain_nodes))),
         ("/v1/history", Admins, get().to(workload::read_history)),

@@ -106,6 +106,10 @@ impl Sight {
         path.parent().is_none() || self.shows(|only| has_pods && only.queues.contains(path))
     }
 
+    pub fn shows_namespace(&self, namespace: &str) -> bool {
+        self.shows(|only| only.namespaces.contains(namespace))
+    }
+
     pub fn shows_user(&self, user: &str) -> bool {
         user == WILDCARD || self.shows(|only| only.users.contains(user))
     }

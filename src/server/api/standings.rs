@@ -11,7 +11,7 @@ use super::Api;
 use crate::server::view::QueueSummary;
 
 /// A scheduler that takes longer must not keep an operator from the rest of a listing or a scrape.
-const WAIT_MAX: Duration = Duration::from_secs(3);
+pub(super) const WAIT_MAX: Duration = Duration::from_secs(3);
 
 /// Empty while the scheduler does not answer, as when it waits for the disk.
 #[derive(Debug, Default)]
@@ -32,6 +32,11 @@ impl Standings {
             all
         };
         actix_web::web::block(sort).await.unwrap_or_default()
+    }
+
+    /// Each with its partition, in no order.
+    pub fn all(&self) -> impl Iterator<Item = (&Arc<str>, &Standing)> {
+        self.0.iter().flat_map(|((partition, _), all)| all.iter().map(move |one| (partition, one)))
     }
 
     pub fn own(&self, queue: &QueueSummary) -> Option<&Standing> {

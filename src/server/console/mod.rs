@@ -54,7 +54,7 @@ const FILES: &[(&str, &str)] = embedded![
     "pages.css",
     "parts.css",
     "parts.js",
-    "queue-tree.js",
+    "queue-limits.js",
     "queues.js",
     "route.js",
     "scroll.js",
@@ -62,6 +62,7 @@ const FILES: &[(&str, &str)] = embedded![
     "sign-in.js",
     "terminal-text.js",
     "token.js",
+    "usage.js",
 ];
 
 /// The page is at `/`, and the other files are under `/console/`.

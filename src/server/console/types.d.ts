@@ -115,30 +115,99 @@ type Task = {
   exit_code: number | null;
 };
 
-type Queue = {
+type QueueTotals = {
   name: string;
   partition: string;
-  origin: string;
-  guaranteed: Units;
-  max: Units;
   requested: Units;
-  used: Units | null;
   opportunistic: Units;
   apps: number;
   running: number;
   opportunistic_tasks: number;
   waiting: number;
+};
+
+type Balance = {
+  resource: string;
+  period: string;
+  hours: number;
+  spent: number;
+  committed: number;
+  left: number;
+  renews_at: number;
+};
+
+type Limit = {
+  users: string[];
+  groups: string[];
+  max: Units;
+  max_apps: number | null;
+  budget: { period: string; hours: Units } | null;
+};
+
+type Queue = QueueTotals & {
+  origin: string;
+  guaranteed: Units;
+  brought_by_devices: Units;
+  max: Units;
+  max_apps: number | null;
+  limits: Limit[];
+  used: Units | null;
   past_share: number | null;
-  budgets: { resource: string; period: string; hours: number; left: number; renews_at: number }[];
+  budgets: Balance[];
+};
+
+type QueueRow = {
+  queue: Queue;
+  depth: number;
+  open: boolean | null;
+  omitted: number;
+  borrowed: number;
+  reached: string[];
+  more_reached: number;
+  limited_below: number;
+};
+
+type QueueTree = {
+  partition: string;
+  resource: string;
+  usable: number;
+  capacity: number;
+  measured: number;
+  queues: number;
+  rows: QueueRow[];
+  is_cut: boolean;
+  is_judged: boolean;
+};
+
+type Whose = Record<"partition" | "queue" | "user" | "group", string | null>;
+type BudgetRow = { whose: Whose; balance: Balance; is_spent: boolean };
+
+type HeldHours = {
+  edges: number[];
+  is_cut: boolean;
+  steps: number[];
+  items: { whose: Whose; hours: number; lost: number; measured: number; used: number; steps: number[] }[];
+  matching: number;
+};
+
+type Usage = {
+  held: HeldHours | null;
+  no_history: { detail: string; help?: string } | null;
+  budgets: BudgetRow[];
+  matching_budgets: number;
+  past_shares: { whose: Whose; past_share: number }[];
+  matching_past_shares: number;
 };
 
 type Partition = {
-  root: Queue;
+  root: QueueTotals;
   nodes: number;
   drained: number;
   absent: number;
   measured: number;
   capacity: Units;
+  usable: Units;
+  measured_capacity: Units;
   used: Units | null;
 };
 
@@ -148,12 +217,13 @@ type Point = {
   waiting: number;
   placements: number;
   releases: number;
-  capacity: number;
+  usable: number;
+  measured_capacity: number;
   requested: number;
   used: number | null;
 };
 
-type Overview = { partitions: Partition[]; waiting_apps: App[]; waiting_queues: Queue[]; history: Point[] };
+type Overview = { partitions: Partition[]; waiting_apps: App[]; waiting_queues: QueueTotals[]; history: Point[] };
 
 type NodeLoads = {
   names: string[];

@@ -7,7 +7,7 @@ use std::time::Duration;
 use allotter_actors::model::{Resources, Time, Usage};
 use tokio::time::MissedTickBehavior;
 
-use super::View;
+use super::{Capacities, View};
 
 const POINT_EVERY: Duration = Duration::from_secs(5);
 
@@ -29,6 +29,7 @@ pub struct Point {
     /// The use of the nodes that have a fresh measurement, if any has.
     pub used: Option<Usage>,
     pub capacity: Resources,
+    pub capacities: Capacities,
 }
 
 #[derive(Debug, Default)]
@@ -64,6 +65,8 @@ impl View {
             point.waiting_tasks += usage.waiting;
             point.allocated = point.allocated.saturating_add(&usage.used);
         });
+        point.capacities =
+            self.capacities(at).into_values().fold(point.capacities, Capacities::plus);
         let samples = self.fresh_samples(at);
         point.used = samples.iter().map(|(_, sample)| sample.total).reduce(Usage::plus);
         point

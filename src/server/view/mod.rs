@@ -4,6 +4,7 @@
 mod app_summary;
 mod apps;
 mod attempts;
+mod capacity;
 mod decisions;
 mod evictions;
 mod history;
@@ -38,6 +39,7 @@ use crate::history::Samples;
 pub use app_summary::AppSummary;
 pub use apps::{AppEntry, Apps};
 pub use attempts::Attempt;
+pub use capacity::Capacities;
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
 pub use evictions::Evicted;
 pub use history::Point;

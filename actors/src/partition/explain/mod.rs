@@ -11,6 +11,7 @@ mod locality;
 mod occupants;
 mod position;
 mod quotas;
+mod reached_limits;
 mod remedies;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use self::locality::delay_blocker;
 use self::occupants::Occupants;
 use self::position::Position;
 use self::quotas::quota_blockers;
+pub(crate) use self::reached_limits::{limit_bound, reached_limits};
 use self::remedies::{RemediesOnOneNode, remedies_for_nodes};
 use super::actions::preempt;
 use super::checks::admission;

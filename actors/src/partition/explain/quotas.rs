@@ -19,7 +19,7 @@ fn charge(class: &RequestClass) -> Demand {
 }
 
 /// What the admission check has against the class's first request, given the holds that were ahead of it.
-fn denials(state: &Partition, class: &RequestClass, now: Time) -> Vec<Denial> {
+pub(super) fn denials(state: &Partition, class: &RequestClass, now: Time) -> Vec<Denial> {
     // Any other request would evict the opportunistic tasks.
     let counts_loans = class.ask.is_opportunistic() || class.blocked_on() == Some(BlockedOn::Lent);
     let applicant = Applicant {

@@ -6,6 +6,9 @@ mod node_search;
 mod node_states;
 pub mod nodes;
 pub mod overview;
+mod queue_rows;
+pub mod queues;
+pub mod usage;
 
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, ReqData};

@@ -11,10 +11,10 @@ use super::apps::{ListedApp, records};
 use super::{chosen_resource, measured_amount};
 use crate::server::api::input::Query;
 use crate::server::api::sight::Sight;
-use crate::server::api::standings::Standings;
-use crate::server::api::{Api, Caller, Reply, blocking, queues};
+use crate::server::api::{Api, Caller, Reply, blocking};
 use crate::server::view::{Point, QueueSummary};
-use crate::wire::{QueueRecord, Units};
+use crate::spec::Catalog;
+use crate::wire::Units;
 
 /// The most waiting apps, and the most waiting queues, that the overview lists.
 const WAITERS_MAX: usize = 6;
@@ -33,7 +33,7 @@ pub struct Overview {
     /// The six oldest apps of which a task waits.
     waiting_apps: Vec<ListedApp>,
     /// The six leaves in which most tasks wait.
-    waiting_queues: Vec<QueueRecord>,
+    waiting_queues: Vec<QueueTotals>,
     /// Totals of all partitions, every 5 s for up to an hour, and then the present.
     history: Vec<HistoryPoint>,
 }
@@ -41,7 +41,7 @@ pub struct Overview {
 #[derive(Debug, Serialize, ToSchema)]
 struct PartitionSummary {
     /// Its name, and the sums of all its queues.
-    root: QueueRecord,
+    root: QueueTotals,
     nodes: u64,
     drained: u64,
     /// Nodes whose agent is silent or lost.
@@ -49,8 +49,43 @@ struct PartitionSummary {
     /// Nodes with a fresh measurement.
     measured: u64,
     capacity: Units,
+    /// The capacity, in which a node that is drained or in maintenance counts only for what runs on it.
+    usable: Units,
+    /// The capacity of the measured nodes.
+    measured_capacity: Units,
     /// By the measured machines.
     used: Option<Units>,
+}
+
+/// As in `/v1/queues`.
+#[derive(Debug, Serialize, ToSchema)]
+struct QueueTotals {
+    name: String,
+    partition: String,
+    requested: Units,
+    opportunistic: Units,
+    apps: u64,
+    running: u64,
+    opportunistic_tasks: u64,
+    waiting: u64,
+}
+
+impl QueueTotals {
+    fn new(
+        QueueSummary { config, partition, usage, .. }: &QueueSummary,
+        catalog: &Catalog,
+    ) -> Self {
+        Self {
+            name: config.path.to_string(),
+            partition: partition.to_string(),
+            requested: Units::of_tasks(&usage.used, catalog),
+            opportunistic: Units::of_tasks(&usage.lent, catalog),
+            apps: usage.apps,
+            running: usage.running,
+            opportunistic_tasks: usage.opportunistic,
+            waiting: usage.waiting,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -63,6 +98,9 @@ struct HistoryPoint {
     /// Likewise.
     releases: u64,
     capacity: i64,
+    /// This and the next are as for a partition.
+    usable: i64,
+    measured_capacity: i64,
     requested: i64,
     used: Option<i64>,
 }
@@ -77,9 +115,9 @@ pub async fn show_overview(
 ) -> Reply<Overview> {
     let resource = chosen_resource(charted.resource.as_deref(), &api.session().await.catalog)?;
     let sight = Sight::of(&api, &caller).await?;
-    let (reader, standings) = (api.clone(), Standings::fetch(&api).await);
+    let reader = api.clone();
     let (overview, waiters) = blocking(move || {
-        Ok((summarize(&reader, &standings, &sight, resource), oldest_waiters(&reader, &sight)))
+        Ok((summarize(&reader, &sight, resource), oldest_waiters(&reader, &sight)))
     })
     .await?;
     Ok(Json(Overview { waiting_apps: records(&api, &caller, &waiters).await, ..overview }))
@@ -97,16 +135,18 @@ fn oldest_waiters(api: &Api, sight: &Sight) -> Vec<AppId> {
 }
 
 /// The overview without the waiting apps, whose reasons only the scheduler knows.
-fn summarize(api: &Api, standings: &Standings, sight: &Sight, resource: ResourceId) -> Overview {
-    let measured = api.view.measured(Time::wall_clock());
-    let mut all = api.view.queues_with(&measured);
+fn summarize(api: &Api, sight: &Sight, resource: ResourceId) -> Overview {
+    let now = Time::wall_clock();
+    let (measured, capacities) = (api.view.measured(now), api.view.capacities(now));
+    let mut all = api.view.queues();
     let catalog = &api.configuration.blocking_catalog();
     let absent: Vec<_> = api.agents.iter().flat_map(|agents| agents.absent()).collect();
     let partition = |root: &QueueSummary| {
         let (nodes, sums) =
             (api.view.read().nodes.totals(&root.partition), measured.get(&root.partition));
+        let capacities = capacities.get(&root.partition).copied().unwrap_or_default();
         PartitionSummary {
-            root: queues::record(root, standings, sight, catalog),
+            root: QueueTotals::new(root, catalog),
             nodes: nodes.open + nodes.drained,
             drained: nodes.drained,
             absent: absent
@@ -115,6 +155,8 @@ fn summarize(api: &Api, standings: &Standings, sight: &Sight, resource: Resource
                 .count(),
             measured: sums.map_or(0, |sums| sums.nodes),
             capacity: Units::of_tasks(&root.capacity, catalog),
+            usable: Units::of_tasks(&capacities.usable, catalog),
+            measured_capacity: Units::of_tasks(&capacities.measured, catalog),
             used: sums.map(|sums| Units::measured(sums.total, catalog)),
         }
     };
@@ -123,8 +165,7 @@ fn summarize(api: &Api, standings: &Standings, sight: &Sight, resource: Resource
 
     all.retain(|queue| queue.leaf && queue.usage.waiting > 0 && sight.shows_queue(queue));
     all.sort_by_key(|queue| Reverse(queue.usage.waiting));
-    let waiting_queues =
-        all.iter().take(WAITERS_MAX).map(|queue| queues::record(queue, standings, sight, catalog));
+    let waiting_queues = all.iter().take(WAITERS_MAX).map(|queue| QueueTotals::new(queue, catalog));
 
     let point = |point: Point| HistoryPoint {
         at: point.at.as_secs_f64(),
@@ -133,6 +174,8 @@ fn summarize(api: &Api, standings: &Standings, sight: &Sight, resource: Resource
         placements: point.placements,
         releases: point.releases,
         capacity: point.capacity[resource],
+        usable: point.capacities.usable[resource],
+        measured_capacity: point.capacities.measured[resource],
         requested: point.allocated[resource],
         used: point.used.and_then(|used| measured_amount(used, resource)),
     };

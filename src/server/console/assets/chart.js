@@ -1,7 +1,7 @@
 // A line chart over time. Its legend has the latest values, or those under the pointer.
 
 import { h } from "./dom.js";
-import { clock } from "./format.js";
+import { clock, dateAndTime } from "./format.js";
 import { legend } from "./parts.js";
 import { repaint } from "./route.js";
 
@@ -63,6 +63,7 @@ export function chart(times, all, show, top) {
   const highest = Math.max(0, ...series.flatMap(({ values }) => values.map((value) => value ?? 0)));
   const scale = top === undefined ? ceiling(highest) : Math.max(top, highest);
   const [first, last] = [times[0], times[times.length - 1]];
+  const when = last - first > 86_400 ? dateAndTime : clock;
   const across = times.map((at) => (at - first) / (last - first || 1));
   const read =
     pointed === null
@@ -107,8 +108,8 @@ export function chart(times, all, show, top) {
     h(
       "div.times",
       {},
-      h("span", {}, clock(first)),
-      pointed !== null && h("b", {}, clock(times[read])),
+      h("span", {}, when(first)),
+      pointed !== null && h("b", {}, when(times[read])),
       h("span", {}, "now"),
     ),
   );

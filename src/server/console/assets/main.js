@@ -14,6 +14,7 @@ import { noteMove, settle } from "./scroll.js";
 import { focusHeading, isLive, mayPass, shell } from "./shell.js";
 import { complain, signInByLink, signInForm } from "./sign-in.js";
 import { askOtherTabs, forgetToken, hasTokenInAddress, takeTokenFromAddress, token } from "./token.js";
+import { usagePage } from "./usage.js";
 
 const UPDATE_EVERY_MS = 2000;
 
@@ -37,6 +38,7 @@ function pageOf({ section, name }) {
     ["queues", queuesPage],
     ["apps", appsPage],
     ["nodes", nodesPage],
+    ["usage", usagePage],
   ];
   return new Map(pages).get(section) ?? missingPage;
 }

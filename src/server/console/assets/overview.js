@@ -82,7 +82,7 @@ function tiles({ partitions, history }) {
 }
 
 /** @param {Partition} partition @param {Context} context */
-function capacity({ root, nodes, measured, capacity, used }, context) {
+function capacity({ root, nodes, measured, capacity, usable, measured_capacity, used }, context) {
   const title = context.partitions.length > 1 ? `Capacity of ${root.partition}` : "Capacity";
   if (nodes === 0) {
     const advice = context.kubernetes
@@ -97,7 +97,8 @@ function capacity({ root, nodes, measured, capacity, used }, context) {
     .map((resource) => {
       const { name } = resource;
       const [requested, opportunistic] = [root.requested[name] ?? 0, root.opportunistic[name] ?? 0];
-      return gauge(resource, { capacity: capacity[name], requested, opportunistic, used: used?.[name] });
+      const figures = { capacity: capacity[name], requested, opportunistic, used: used?.[name] };
+      return gauge(resource, figures, usable[name] ?? 0, measured_capacity[name] ?? 0);
     });
   return card(title, h("span.muted", {}, note), h("div.gauges", {}, gauges));
 }
@@ -105,15 +106,15 @@ function capacity({ root, nodes, measured, capacity, used }, context) {
 /** @param {Point[]} history @param {Route} route @param {Context} context */
 function trends(history, route, context) {
   const times = history.map(({ at }) => at);
-  /** @param {"requested" | "used"} figure */
-  const shares = (figure) =>
+  /** @param {"requested" | "used"} figure @param {"usable" | "measured_capacity"} whole */
+  const shares = (figure, whole) =>
     history.map((point) => {
       const value = point[figure];
-      return value === null || point.capacity === 0 ? null : value / point.capacity;
+      return value === null || point[whole] === 0 ? null : value / point[whole];
     });
   const utilisation = [
-    { title: "Allocated", tone: "allocated", values: shares("requested") },
-    { title: "Used", tone: "used", values: shares("used") },
+    { title: "Allocated", tone: "allocated", values: shares("requested", "usable") },
+    { title: "Used", tone: "used", values: shares("used", "measured_capacity") },
   ];
   const tasks = [
     { title: "Running", tone: "allocated", values: history.map(({ running }) => running) },
@@ -149,7 +150,7 @@ function waitingApps(apps, context) {
   );
 }
 
-/** @param {Queue[]} queues @param {Context} context */
+/** @param {QueueTotals[]} queues @param {Context} context */
 function waitingQueues(queues, context) {
   const rows = queues.map(({ partition, name, waiting }) =>
     h(

@@ -102,27 +102,32 @@ export function legend(entries) {
 export const extent = (part, whole) => `${whole > 0 ? Math.min(100, (100 * part) / whole) : 0}%`;
 
 /**
- * What is allocated and what is used of a resource, against its capacity.
+ * What is allocated of the `usable` part of a resource's capacity, and what is used of the `measured` part.
  * @param {Resource} resource
  * @param {{ capacity: number, requested: number, opportunistic: number, used: number | undefined }} figures
  */
-export function gauge(resource, { capacity, requested, opportunistic, used }) {
+export function gauge(resource, { capacity, requested, opportunistic, used }, usable = capacity, measured = capacity) {
+  const extents = [
+    usable < capacity && `${amount(usable, resource)} usable`,
+    used !== undefined && measured < capacity && `${amount(measured, resource)} measured`,
+    `${amount(capacity, resource)} in all`,
+  ];
   /** @param {string} title @param {string} tone @param {number} value */
-  const line = (title, tone, value) =>
+  const line = (title, tone, value, whole = usable) =>
     h(
       "div.line",
       { key: tone },
       h("span.muted", {}, title),
-      h("div.track", {}, h("i", { style: { width: extent(value, capacity), background: `var(--${tone})` } })),
+      h("div.track", {}, h("i", { style: { width: extent(value, whole), background: `var(--${tone})` } })),
       h("span.number", {}, amount(value, resource)),
-      h("b.number", {}, capacity > 0 && percent(value / capacity)),
+      h("b.number", {}, whole > 0 && percent(value / whole)),
     );
   return h(
     "div.gauge",
     { key: resource.name },
-    h("h3", {}, resource.name, h("span.muted", {}, `${amount(capacity, resource)} in all`)),
+    h("h3", {}, resource.name, h("span.muted", {}, extents.filter(Boolean).join(", "))),
     line("Allocated", "allocated", requested),
-    used !== undefined && line("Used", "used", used),
+    used !== undefined && line("Used", "used", used, measured),
     opportunistic > 0 && line("Opportunistic", "lent", opportunistic),
   );
 }

@@ -13,6 +13,7 @@ const SECTIONS = [
   ["queues", "Queues"],
   ["apps", "Apps"],
   ["nodes", "Nodes"],
+  ["usage", "Usage"],
 ];
 const THEME_KEY = "allotter-theme";
 const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
@@ -64,7 +65,9 @@ export function focusHeading() {
 
 /** @param {Route} route @param {Context | undefined} context @param {boolean} failing */
 function bar(route, context, failing) {
-  const links = SECTIONS.map(([section, title], position) =>
+  // Usage is last, so the other shortcuts stay the same for a tenant, who may not see it.
+  const offered = SECTIONS.filter(([section]) => section !== "usage" || !context?.tenant);
+  const links = offered.map(([section, title], position) =>
     h(
       "a",
       { href: href(section), "aria-current": section === route.section && "page", title: `Shortcut: ${position + 1}` },

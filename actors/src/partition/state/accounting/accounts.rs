@@ -3,7 +3,7 @@
 //! too, with no maximum.
 
 use std::collections::HashMap;
-use std::ops::Index;
+use std::ops::{Index, Range};
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -506,6 +506,15 @@ impl QuotaAccounts {
             self.chains.get_mut(id.0).into_iter().for_each(|chain| chain.is_changed = false);
         }
         std::mem::take(&mut self.changes)
+    }
+
+    /// Above every position.
+    pub fn bound(&self) -> usize {
+        self.accounts.capacity()
+    }
+
+    pub fn at(&self, positions: Range<usize>) -> impl Iterator<Item = &QuotaAccount> {
+        positions.filter_map(|position| self.accounts.get(position))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &QuotaAccount> {

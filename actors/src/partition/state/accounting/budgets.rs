@@ -160,7 +160,9 @@ impl Accounting {
             };
             let guaranteed = of(guarantee.listed, &guarantee.amounts);
             let brought_by_devices = of(guarantee.brought, &guarantee.brought_amounts);
+            let own = (name.scope == Scope::Queue).then(|| self.accounts[queue.account].queue);
             Some(Standing {
+                borrowed: own.map(|queue| self.borrowed(queue)).unwrap_or_default(),
                 name: Arc::clone(name),
                 past_share,
                 guaranteed,

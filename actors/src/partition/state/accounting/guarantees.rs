@@ -115,7 +115,16 @@ impl Accounting {
         guarantee.listed.is_empty() || resources.iter().any(|r| guarantee.is_exceeded_in(r, used))
     }
 
-    /// The same for the resources that any guarantee could reclaim.
+    /// What the tasks that run and stay hold beyond the guarantee, in each resource in which they do.
+    pub(super) fn borrowed(&self, queue: QueueId) -> Vec<(ResourceId, i64)> {
+        let state = &self.tree[queue];
+        let used = |resource, counted| self.staying(queue, resource, counted);
+        let held = self.accounts[state.account].used.iter().map(|(resource, _)| resource);
+        let beyond = held.map(|r| (r, state.entitlement.guarantee.borrowed(r, used)));
+        beyond.filter(|&(_, amount)| amount > 0).collect()
+    }
+
+    /// Whether it borrows any of the resources that any guarantee could reclaim.
     pub fn is_above_guarantee(&self, queue: QueueId) -> bool {
         self.is_above_guarantee_in(queue, self.tree.guaranteed_resources())
     }

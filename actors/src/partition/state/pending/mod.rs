@@ -387,6 +387,18 @@ impl Pending {
         self.waiting_apps.contains_key(&app)
     }
 
+    /// Above the position of every class.
+    pub fn class_bound(&self) -> usize {
+        self.classes.capacity()
+    }
+
+    pub fn classes_at(
+        &self,
+        positions: std::ops::Range<usize>,
+    ) -> impl Iterator<Item = &RequestClass> {
+        positions.filter_map(|position| self.classes.get(position))
+    }
+
     pub fn get(&self, id: ClassId) -> Option<&RequestClass> {
         self.classes.get(id.0)
     }
