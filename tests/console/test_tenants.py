@@ -23,8 +23,12 @@ def pod(namespace: str, **spec: str) -> dict[str, Any]:
     return {"metadata": metadata, "spec": {"schedulerName": "allotter", "containers": [container], **spec}}
 
 
+def with_quota(name: str, cpu: str) -> dict[str, Any]:
+    return {"metadata": {"name": name, "annotations": {"allotter.dev/namespace.quota": json.dumps({"cpu": cpu})}}}
+
+
 OBJECTS = {
-    "/api/v1/namespaces": [{"metadata": {"name": name}} for name in ("own", "secret")],
+    "/api/v1/namespaces": [with_quota("own", "5"), with_quota("secret", "3")],
     "/api/v1/nodes": [{"metadata": {"name": "n"}, "status": {"allocatable": {"cpu": "4", "pods": "9"}}}],
     "/api/v1/pods": [pod("secret", nodeName="n"), pod("own")],
 }
@@ -94,3 +98,13 @@ def test_a_tenant_signs_in_and_sees_only_their_namespace(visitor: Page, tolerate
         page.goto(f"/#/{address}")
         expect(page.get_by_role("main")).to_contain_text(shown)
         assert "secret" not in page.content()
+
+
+def test_a_namespace_at_its_quota_is_marked_only_for_those_who_see_it(server: Server, page: Page) -> None:
+    page.goto("/#/queues")
+    expect(page.locator("p.reached")).to_have_text("Reached: namespace secret: cpu 3 of 3")
+    rows = server.call("GET /v1/console/queues", token=TOKEN)["rows"]
+    assert [(row["queue"]["name"], row["reached"], row["limited_below"]) for row in rows] == [
+        ("root", [], 0),
+        ("root.own", [], 0),
+    ]
