@@ -16,6 +16,9 @@ use crate::wire::By;
 const STEPS: [i64; 7] = [1, 5, 15, 60, 300, 1800, 3600];
 const STEPS_MAX: i64 = 60;
 
+/// The line of an app is remembered to save look-ups, for so many apps at a time.
+const APPS_REMEMBERED_MAX: usize = 100_000;
+
 const HOUR: f64 = 3600.0 * SECOND as f64;
 
 /// Whose hours are charged: a partition, a queue and a user.
@@ -95,6 +98,9 @@ impl Reader {
                 let position = match of_apps.get(&run.app) {
                     Some(&known) => known,
                     None => {
+                        if of_apps.len() >= APPS_REMEMBERED_MAX {
+                            of_apps.clear();
+                        }
                         let account = account_of.query_row([run.app], |row| row.try_into())?;
                         *of_apps.entry(run.app).or_insert(lines.position_of(account))
                     }

@@ -64,6 +64,16 @@ def test_all_tabs_have_the_user_who_signed_in_last(server: Server, page: Page, t
     open_tab(page, "/", "ann")
 
 
+def test_a_link_that_cannot_be_checked_signs_no_tab_out(server: Server, page: Page, tolerated: list[str]) -> None:
+    tolerated.append("503")
+    other = page.context.new_page()
+    held = hold(other, "**/v1/console/context")
+    other.goto("/#token=expired")
+    first_of(other, held).fulfill(status=503)
+    expect(other.get_by_role("alert")).to_contain_text("503")
+    open_tab(page, "/", admin(server))
+
+
 def test_a_call_under_way_cannot_be_dismissed_and_its_refusal_is_shown(page: Page, tolerated: list[str]) -> None:
     tolerated.append("Failed to load resource")
     page.goto("/#/apps/patient")

@@ -192,6 +192,7 @@ fn dependencies(apps: &Apps, app: &App) -> Vec<DescribedDependency> {
             app: dependency.app.to_string(),
             on: dependency.on.into(),
             state: match known.map(|known| known.state) {
+                Some(DependencyState::Awaited(_)) if entry.summary().ended_at.is_some() => None,
                 Some(DependencyState::Awaited(_)) => Some("awaited"),
                 Some(DependencyState::Broken(_)) => Some("broken"),
                 None if entry.summary().state() == AppState::Cancelled => None,

@@ -9,7 +9,7 @@ import { render } from "./dom.js";
 import { nodesPage } from "./nodes.js";
 import { overviewPage } from "./overview.js";
 import { queuesPage } from "./queues.js";
-import { currentRoute, queryString, rememberList, signals } from "./route.js";
+import { currentRoute, forgetLists, queryString, rememberList, signals } from "./route.js";
 import { noteMove, settle } from "./scroll.js";
 import { focusHeading, isLive, mayPass, shell } from "./shell.js";
 import { complain, signInByLink, signInForm } from "./sign-in.js";
@@ -83,6 +83,7 @@ function paint() {
 /** Drops all that was loaded with the token before. */
 function changeUser() {
   arriving = root.hasChildNodes();
+  if (loadedWith) forgetLists();
   [shown, context, loadedWith] = [{ path: "" }, undefined, token()];
   if (loadedWith) complain("");
   dropDialog();

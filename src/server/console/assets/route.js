@@ -40,6 +40,8 @@ export function rememberList({ section, name, query }) {
   if (!name) lastQueries.set(section, query);
 }
 
+export const forgetLists = () => lastQueries.clear();
+
 /** The way back from an item to its list, with the filters and the page that the list had. @param {string} section */
 export const listHref = (section) => href(section, lastQueries.get(section));
 

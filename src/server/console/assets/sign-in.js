@@ -4,7 +4,7 @@ import { Failure, send } from "./api.js";
 import { h } from "./dom.js";
 import { sentence } from "./format.js";
 import { refresh, repaint } from "./route.js";
-import { forgetToken, signIn } from "./token.js";
+import { currentId, forgetToken, signIn } from "./token.js";
 
 let complaint = "";
 
@@ -14,17 +14,17 @@ export function complain(text) {
 }
 
 /**
- * A link's token replaces that of every tab, so one that the server refuses signs out only this one.
+ * A link's token replaces that of every tab, but only once the server has taken it, and not after a later sign-in or
+ * sign-out. One that the server refuses signs out only this tab.
  * @param {string} bearer
  */
 export async function signInByLink(bearer) {
+  const id = currentId();
   const failure = await send(["console", "context"], { bearer }).then(() => undefined, Failure.from);
-  if (failure?.status === 401 || failure?.status === 403) {
-    forgetToken();
-    complain(sentence(failure.message));
-  } else {
-    signIn(bearer);
-  }
+  if (currentId() !== id) return;
+  if (!failure) return signIn(bearer);
+  if (failure.status === 401 || failure.status === 403) forgetToken();
+  complain(sentence(failure.message));
 }
 
 /** @param {SubmitEvent} event */

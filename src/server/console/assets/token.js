@@ -3,7 +3,7 @@
 // All tabs have one user. Each sign-in and sign-out puts a new random id in local storage, and a tab's token counts only
 // with the id that it came with. So a tab that heard nothing, since it was frozen, discarded or on another site, finds out.
 
-import { refresh } from "./route.js";
+import { refresh, repaint } from "./route.js";
 
 const TOKEN_KEY = "allotter-token";
 const ID_KEY = "allotter-sign-in";
@@ -14,7 +14,7 @@ const ANSWER_WAIT_MS = 200;
 /** Only pages of this origin hear it. */
 const tabs = new BroadcastChannel(TOKEN_KEY);
 
-const currentId = () => localStorage.getItem(ID_KEY);
+export const currentId = () => localStorage.getItem(ID_KEY);
 
 /** A token of an earlier sign-in is dropped here, before anything can use it. */
 export function token() {
@@ -79,6 +79,8 @@ tabs.onmessage = ({ data }) => {
 
 /** Follows a sign-in or sign-out in another tab. */
 function catchUp() {
+  // A restored page may have been drawn for an earlier user of this very tab, which painting notices.
+  repaint();
   if (token()) return;
   refresh();
   askOtherTabs();

@@ -21,15 +21,25 @@ const RANGES = [
 /** For the largest holders, in order. */
 const TONES = ["allocated", "used", "borrowed", "lent", "bad"];
 
+/**
+ * The server finishes a report that is abandoned, so the next waits here, where a later query can replace it.
+ * @type {Promise<unknown>}
+ */
+let lastCall = Promise.resolve();
+
 /** Each answer has the query that it is for. @type {Page<Usage & { query: Route["query"] }>} */
 export const usagePage = {
   title: "Usage",
 
   async load({ query }, signal) {
     const { by, resource, range, search, partition, queue, user } = query;
-    /** @type {Usage} */
-    const usage = await get(["console", "usage"], { by, resource, range, search, partition, queue, user }, signal);
-    return { ...usage, query };
+    await lastCall;
+    signal.throwIfAborted();
+    const wanted = { by, resource, range, search, partition, queue, user };
+    /** @type {Promise<Usage>} */
+    const call = get(["console", "usage"], wanted, new AbortController().signal);
+    lastCall = Promise.allSettled([call]);
+    return { ...(await call), query };
   },
 
   view(usage, route, context) {
