@@ -42,8 +42,13 @@ pub fn is_alive(process: Pid) -> bool {
     kill(process, None).is_ok() && !stat.contains(") Z ")
 }
 
+/// A shell whose child is stopped between `vfork` and `exec` stays in the state D, with its own stop pending.
 pub fn is_paused(process: Pid) -> bool {
-    fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|stat| stat.contains(") T "))
+    let status = procfs::process::Process::new(process.as_raw()).and_then(|it| it.status());
+    status.is_ok_and(|status| {
+        let is_stop_pending = status.shdpnd >> (Signal::SIGSTOP as i32 - 1) & 1 == 1;
+        status.state.starts_with('T') || status.state.starts_with('D') && is_stop_pending
+    })
 }
 
 #[derive(Debug)]
