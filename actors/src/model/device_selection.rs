@@ -44,7 +44,7 @@ pub struct Inventory {
     pub withheld: DeviceSet,
 }
 
-/// One way to meet a request.
+/// One alternative of a request for described devices.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DeviceOption {
     pub count: u8,

@@ -25,9 +25,9 @@ pub type Matches = Vec<Vec<DeviceSet>>;
 pub struct Matcher {
     /// The distinct expressions.
     texts: Vec<String>,
-    /// The first of those.
+    /// The first of `texts`, as far as they have been compiled.
     compiled: Vec<Expression>,
-    /// For each of those that reads nothing but the driver, as most classes' do, its answers so far.
+    /// For each expression that reads nothing but the driver, as most classes' do, its answers so far.
     by_driver: Vec<Option<HashMap<Name, bool>>>,
     /// By request and alternative, the positions of the class's expressions and then of its own.
     selectors: Vec<Vec<Vec<usize>>>,

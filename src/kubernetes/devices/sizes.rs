@@ -5,7 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use allotter_actors::model::{Candidates, DeviceChoice, DeviceOption, DeviceRequests, DeviceSet};
+use allotter_actors::model::{
+    Candidates, DeviceChoice, DeviceOption, DeviceRequests, DeviceSet, FALLBACKS_MAX,
+};
 
 use super::inventories::NodeInventory;
 use super::matcher::Matches;
@@ -13,7 +15,7 @@ use crate::kubernetes::objects::{Alternative, DeviceClaim, DeviceConstraint, Dev
 use crate::kubernetes::selectors::Attribute;
 
 /// The scheduler tries no more sizes for one task.
-pub const SIZES_MAX: usize = 16;
+pub const SIZES_MAX: usize = 1 + FALLBACKS_MAX;
 
 /// The API server takes no larger allocation.
 const DEVICES_PER_CLAIM_MAX: u32 = 32;

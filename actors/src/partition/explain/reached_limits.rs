@@ -14,8 +14,8 @@ pub(crate) fn limit_bound(state: &Partition) -> usize {
     state.accounting.accounts().bound().max(state.pending.class_bound())
 }
 
-/// Those of the accounts at these positions, and those that deny the classes at them. Another range may give
-/// the same limit again.
+/// The limits that the accounts at these positions have reached, and the limits that deny the request classes at
+/// these positions. Another range may give the same limit again.
 pub(crate) fn reached_limits(state: &Partition, positions: Range<usize>) -> Vec<ReachedLimit> {
     let (accounting, mut reached) = (&state.accounting, FxHashSet::default());
     let accounts = accounting.accounts();

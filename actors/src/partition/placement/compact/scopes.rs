@@ -108,7 +108,7 @@ impl<'a, F: Fn(NodeId) -> u32> Scopes<'a, F> {
         *self.known.entry(node).or_insert_with(|| (self.capacity)(node))
     }
 
-    /// Of narrower domains that could take as many tasks, that of the lowest rank is chosen.
+    /// Where several narrower topology domains could take as many tasks, the domain of the lowest rank is chosen.
     fn scope(
         &mut self,
         level: usize,

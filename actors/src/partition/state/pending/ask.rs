@@ -89,7 +89,7 @@ impl Ask {
         (1..count).filter_map(numbered).collect()
     }
 
-    /// It is charged no less than this, whichever sizes its tasks take.
+    /// The least that the request is charged, whichever sizes its tasks take.
     pub fn least(&self) -> Resources {
         let mut least = Resources::ZERO;
         for (shape, count) in &self.kinds {

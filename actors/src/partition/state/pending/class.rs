@@ -27,7 +27,7 @@ pub(in crate::partition) struct AdmissionTerms {
     pub has_budget: bool,
     /// The app's, or in a class of an app with none, the external limit of the class's tasks.
     pub time_limit: Option<Duration>,
-    /// That of the external limit, or [`Time::NEVER`].
+    /// The deadline of the tasks' external limit, or [`Time::NEVER`].
     pub deadline: Time,
     pub has_app_limit: bool,
     /// The app is charged for no task yet, and some `max_apps` counts it once it is.
@@ -152,12 +152,12 @@ impl RequestClass {
         self.blocked_on
     }
 
-    /// Its `ask`, before a node's size or a fallback was put in the place of any task's.
+    /// The class's `ask`, before a node's size or a fallback was put in the place of any task's.
     pub fn asked(&self) -> &Arc<Ask> {
         self.sizing.as_ref().map_or(&self.ask, |sizing| &sizing.asked)
     }
 
-    /// Its request at each size, if it has fallbacks, and otherwise its `ask`.
+    /// The class's request at each size, if it has fallbacks, and otherwise its `ask`.
     pub fn sizes(&self) -> &[Arc<Ask>] {
         let with_fallbacks = self.sizing.as_ref().filter(|sizing| sizing.sizes.len() > 1);
         with_fallbacks.map_or(std::slice::from_ref(&self.ask), |sizing| &sizing.sizes)

@@ -26,7 +26,7 @@ pub(in crate::partition) struct Sizing {
 /// What the nodes' capacities alone say about a request.
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct SizeRange {
-    /// It is charged no less than this in all.
+    /// The least that the request is charged in all.
     pub least: Resources,
     /// Set if all the nodes that are large enough for it are alike.
     pub only: Option<Arc<Ask>>,

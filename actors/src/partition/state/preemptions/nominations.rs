@@ -106,7 +106,7 @@ pub(in crate::partition) struct Nominations {
     untried: BTreeSet<NominationId>,
     /// The nodes that have gained resources since the movable ones were tried.
     freed: FxHashSet<NodeId>,
-    /// Those with withheld devices: how many, and until when they wait for them.
+    /// The nominations that await withheld devices, each with how many, and until when it waits.
     awaiting_devices: BTreeMap<NominationId, (u32, Time)>,
 }
 
